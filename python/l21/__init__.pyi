@@ -1,0 +1,8 @@
+from .core.checks import InputError as InputError
+from .core.prior import Prior as Prior
+from .core.table import Table as Table
+from .cubes.box import Box as Box
+from .cubes.suite import Suite as Suite
+from .study.loading import load as load
+
+__version__: str

@@ -1,0 +1,1 @@
+"""The C++ kernels of src/cpp/bindings.cpp."""

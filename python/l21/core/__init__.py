@@ -1,0 +1,1 @@
+"""What both halves share: priors, tables, random streams, chunked work and files."""

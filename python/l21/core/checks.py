@@ -1,0 +1,82 @@
+"""Checks on users' input. Each message says what was expected and what came."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+T = TypeVar("T")
+Array = NDArray[Any]
+
+
+class InputError(ValueError):
+    """A mistake in what the user gave. The command line prints it without a traceback."""
+
+
+def unknown_name(what: str, name: object, choices: Collection[str]) -> InputError:
+    """The error for a name that is not among the choices, with the nearest one."""
+    nearest = difflib.get_close_matches(str(name), list(choices), n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return InputError(f"unknown {what} {name!r}.{hint} The choices are: {', '.join(choices)}")
+
+
+def choose(what: str, name: object, choices: Mapping[str, T]) -> T:
+    """The entry of `choices` that the user named."""
+    if not isinstance(name, str) or name not in choices:
+        raise unknown_name(what, name, choices)
+    return choices[name]
+
+
+def whole_number(what: str, value: object, least: int = 1) -> int:
+    """`value` as an int of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, got {value!r}")
+    return int(value)
+
+
+def positive_number(what: str, value: object, *, or_zero: bool = False) -> float:
+    """`value` as a finite float above zero."""
+    number = float(value) if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
+    if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
+        raise InputError(f"{what} must be a positive number{' or zero' if or_zero else ''}, got {value!r}")
+    return number
+
+
+def real_array(what: str, values: ArrayLike) -> Array:
+    """`values` as an array of real numbers in their own dtype, without a copy where they already are."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{what} has masked values; fill or remove them first")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{what} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{what} must hold real numbers, got dtype {array.dtype}")
+    return array
+
+
+def float_array(what: str, values: ArrayLike) -> Array:
+    """`values` as native float32 where that loses nothing, else as float64."""
+    array = real_array(what, values)
+    return array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, copy=False)
+
+
+def require_finite(what: str, array: Array) -> None:
+    """Refuse NaN and infinity, naming the first."""
+    # The extremes show any bad value without a mask as large as the array.
+    if array.size == 0 or (np.isfinite(array.min()) and np.isfinite(array.max())):
+        return
+    where = tuple(int(i) for i in np.unravel_index(np.argmin(np.isfinite(array)), array.shape))
+    value = "NaN" if np.isnan(array[where]) else str(array[where])
+    raise InputError(f"{what} must be finite, but has {value} at index {where}")
+
+
+def finite_array(what: str, values: ArrayLike) -> Array:
+    """`values` as finite float64."""
+    array = real_array(what, values).astype(np.float64, copy=False)
+    require_finite(what, array)
+    return array

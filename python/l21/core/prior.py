@@ -1,0 +1,169 @@
+"""The prior over a simulator's parameters."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, finite_array, real_array, unknown_name, whole_number
+from l21.core.marginals import Flat, build_marginal, describe_marginal
+from l21.core.storage import to_json
+from l21.core.streams import resolve_seed, stream
+
+Constraint = tuple[Mapping[str, float], float | None, float | None]
+
+_LEAST_MASS = 1e-4
+
+
+class Prior:
+    """Independent marginals, cut by linear constraints and normalised again.
+
+    Each parameter is flat, `(low, high)`, or a frozen `scipy.stats` distribution. A constraint
+    `({"a": 1, "b": 2}, low, high)` means low <= a + 2 b <= high, where either bound may be None.
+
+    >>> Prior({"a": (0, 1), "b": (-3, 3)}, constraints=[({"a": 1, "b": 1}, 0, None)]).sample(4, seed=1).shape
+    (4, 2)
+    """
+
+    def __init__(self, parameters: Mapping[str, Any], constraints: Sequence[Constraint] = ()) -> None:
+        if not isinstance(parameters, Mapping) or not parameters:
+            raise InputError(f"a prior needs a dict such as {{'a': (0, 1)}}, got {parameters!r}")
+        if not all(isinstance(name, str) and name for name in parameters):
+            raise InputError(f"parameter names must be text, got {list(parameters)}")
+        self.names = list(parameters)
+        self._descriptions = {name: describe_marginal(name, given) for name, given in parameters.items()}
+        self._marginals = [build_marginal(name, plain) for name, plain in self._descriptions.items()]
+        self.low, self.high = np.array([marginal.support() for marginal in self._marginals], dtype=float).T
+        self.constraints = [self._checked(constraint) for constraint in constraints]
+        if self._mass < _LEAST_MASS:
+            raise InputError(f"the constraints leave none of the prior, or less than {_LEAST_MASS} of it")
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the density is constant wherever it is not zero."""
+        return all(isinstance(marginal, Flat) for marginal in self._marginals)
+
+    @cached_property
+    def scale(self) -> Array:
+        """Each parameter's range, or where it has none, that of a flat prior with the same quartiles."""
+        first, third = self.from_unit(np.outer([0.25, 0.75], np.ones(len(self.names))))
+        return np.where(np.isfinite(self.high - self.low), self.high - self.low, 2 * (third - first))
+
+    def sample(self, count: int, seed: int | None = None) -> Array:
+        """(count, parameters) independent draws. More draws from the same seed begin with the same ones."""
+        count = whole_number("count", count, least=0)
+        generator = stream(resolve_seed(seed), "prior")
+        theta = np.empty((0, len(self.names)))
+        while len(theta) < count:
+            tries = min(int((count - len(theta)) / self._mass) + 16, 2**22)
+            draws = self.from_unit(generator.random((tries, len(self.names))))
+            theta = np.concatenate([theta, draws[self.contains(draws)]])
+        return theta[:count]
+
+    def log_prob(self, theta: ArrayLike) -> Array:
+        """The log density of theta (..., parameters), as (...): -inf outside the prior."""
+        theta = self._points(theta)
+        with np.errstate(invalid="ignore"):
+            density = self._each("logpdf", theta).sum(axis=-1) - np.log(self._mass)
+        return np.where(self.contains(theta), density, -np.inf)[()]
+
+    def contains(self, theta: ArrayLike) -> Array:
+        """Whether each theta (..., parameters) is inside the prior, edges included."""
+        theta = self._points(theta)
+        inside = np.ones(theta.shape[:-1], bool)
+        for column, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
+            inside &= (theta[..., column] >= low) & (theta[..., column] <= high)
+        for weights, low, high in self.constraints:
+            total = sum(weight * theta[..., self.names.index(name)] for name, weight in weights.items())
+            inside &= (total >= (-np.inf if low is None else low)) & (total <= (np.inf if high is None else high))
+        return inside
+
+    def to_unit(self, theta: ArrayLike) -> Array:
+        """Each parameter's cumulative probability, which is uniform in the part of the cube that constraints allow."""
+        return self._each("cdf", self._points(theta))
+
+    def from_unit(self, unit: ArrayLike) -> Array:
+        """The inverse of `to_unit`."""
+        return self._each("ppf", self._points(unit))
+
+    def check_theta(self, theta: ArrayLike, what: str = "theta") -> Array:
+        """`theta` as finite float64 (simulations, parameters)."""
+        values = finite_array(what, theta)
+        if values.ndim == 1 and len(self.names) == 1:
+            values = values[:, None]
+        if values.ndim != 2 or values.shape[1] != len(self.names) or not len(values):
+            raise InputError(
+                f"{what} must have shape (simulations, {len(self.names)}) for the parameters "
+                f"{', '.join(self.names)}, got {values.shape}"
+            )
+        return values
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, from which `Prior(**description)` builds the same prior."""
+        return {"parameters": dict(self._descriptions), "constraints": [list(entry) for entry in self.constraints]}
+
+    def write(self, file: h5py.Group) -> None:
+        """Store the prior as the group /prior."""
+        group = file.create_group("prior")
+        group.create_dataset("names", data=self.names, dtype=h5py.string_dtype())
+        group["low"], group["high"] = self.low, self.high
+        if self.constraints or not self.is_flat:
+            group.attrs["description"] = to_json(self.describe())
+
+    @classmethod
+    def read(cls, file: h5py.Group) -> "Prior":
+        """The prior that `write` stored."""
+        group = file["prior"]
+        if "description" in group.attrs:
+            return cls(**json.loads(group.attrs["description"]))
+        bounds = zip(group["low"][:], group["high"][:], strict=True)
+        return cls(dict(zip(group["names"].asstr()[:], bounds, strict=True)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and self.names == other.names and self.describe() == other.describe()
+
+    def __repr__(self) -> str:
+        constraints = f", constraints={self.constraints}" if self.constraints else ""
+        return f"Prior({self._descriptions}{constraints})"
+
+    @cached_property
+    def _mass(self) -> float:
+        """The share of the marginals' product that the constraints allow, by quasi-Monte Carlo."""
+        if not self.constraints:
+            return 1.0
+        # A Kronecker sequence: steps of the square roots of primes fill the unit cube evenly.
+        primes = [n for n in range(2, 8 * len(self.names) + 2) if all(n % d for d in range(2, n))]
+        unit = np.outer(np.arange(2**18) + 0.5, np.sqrt(primes[: len(self.names)])) % 1
+        return float(self.contains(self.from_unit(unit)).mean())
+
+    def _each(self, method: str, values: Array) -> Array:
+        columns = [getattr(marginal, method)(values[..., i]) for i, marginal in enumerate(self._marginals)]
+        return np.stack(columns, axis=-1)
+
+    def _points(self, theta: ArrayLike) -> Array:
+        points = real_array("theta", theta).astype(np.float64, copy=False)
+        if points.shape[-1:] != (len(self.names),):
+            raise InputError(f"theta's last axis must hold {', '.join(self.names)}, got shape {points.shape}")
+        return points
+
+    def _checked(self, constraint: Constraint) -> Constraint:
+        if not isinstance(constraint, tuple | list) or len(constraint) != 3 or not isinstance(constraint[0], Mapping):
+            raise InputError(f"a constraint must be ({{name: weight, ...}}, low, high), got {constraint!r}")
+        weights, *bounds = constraint
+        for name in weights:
+            if name not in self.names:
+                raise unknown_name("parameter", name, self.names)
+        low, high = (None if bound is None or np.isinf(bound) else float(bound) for bound in bounds)
+        values = finite_array("a constraint's weights", list(weights.values())).tolist()
+        return dict(zip(weights, values, strict=True)), low, high
+
+
+def require_prior(prior: object) -> Prior:
+    """`prior`, if it is one."""
+    if not isinstance(prior, Prior):
+        raise InputError(f"prior must be an l21.Prior, got {type(prior).__name__}")
+    return prior

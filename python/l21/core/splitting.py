@@ -1,0 +1,26 @@
+"""The choice of simulations to hold out."""
+
+import numbers
+
+import numpy as np
+
+from l21.core.checks import Array, InputError, positive_number
+from l21.core.streams import resolve_seed, stream
+
+
+def split_simulations(count: int, test: float, seed: int | None) -> tuple[Array, Array]:
+    """The sorted indices to keep and to hold out. `test` is a share below 1, or a whole number of simulations."""
+    share = positive_number("test", test)
+    held_out = int(test) if isinstance(test, numbers.Integral) else max(1, round(share * count))
+    if held_out >= count:
+        raise InputError(f"test={test} holds out {held_out} of {count} simulations, which leaves none to train on")
+    order = stream(resolve_seed(seed), "split").permutation(count)
+    return np.sort(order[held_out:]), np.sort(order[:held_out])
+
+
+def simulation_indices(count: int, chosen: Array | slice | list[int]) -> Array:
+    """The indices that a slice, a mask or a list picks."""
+    try:
+        return np.atleast_1d(np.arange(count)[chosen])
+    except IndexError as error:
+        raise InputError(f"cannot pick these of {count} simulations: {error}") from None

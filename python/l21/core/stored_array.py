@@ -1,0 +1,84 @@
+"""An array that stays in its file until it is indexed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from l21.core.checks import Array, InputError
+from l21.core.chunks import spans
+
+_BYTES_AT_A_TIME = 2**25
+
+
+class StoredArray(NDArrayOperatorsMixin):
+    """Chosen rows of an HDF5 dataset. Indexing reads just those rows; any other use reads them all."""
+
+    def __init__(self, dataset: h5py.Dataset, rows: Array | None = None) -> None:
+        self._dataset = dataset
+        self._rows = np.arange(len(dataset)) if rows is None else rows
+        self.shape: tuple[int, ...] = (len(self._rows), *dataset.shape[1:])
+        self.dtype: np.dtype[Any] = dataset.dtype.newbyteorder("=")
+        self.ndim = len(self.shape)
+        self.size = int(np.prod(self.shape))
+        self.nbytes = self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Array:
+        index = index if isinstance(index, tuple) else (index,)
+        if not index or index[0] is Ellipsis or index[0] is None or np.ndim(index[0]) > 1:
+            return np.asarray(self)[index]
+        rows, rest = self._rows[index[0]], index[1:]
+        if all(isinstance(part, int | np.integer) or _is_forward_slice(part) for part in rest):
+            values = self._read(np.atleast_1d(rows), rest)
+            return values if rows.ndim else values[0]
+        position = index[0] if np.ndim(rows) else 0
+        if np.ndim(rows):
+            position = slice(None) if isinstance(index[0], slice) else np.arange(len(rows))
+        return self._read(np.atleast_1d(rows), ())[(position, *rest)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype=dtype)
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[row] for row in range(len(self)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        values = np.asarray(self)
+        values.flags.writeable = False  # a change to this copy would be lost
+        return getattr(values, name)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} array {self.shape} in {self._dataset.file.filename}>"
+
+    def _read(self, rows: Array, rest: tuple[Any, ...]) -> Array:
+        row_shape = np.broadcast_to(0, self.shape[1:])[rest].shape
+        values = np.empty((len(rows), *row_shape), self.dtype)
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+        try:
+            for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
+                run = slice(rows[start], rows[start] + stop - start)
+                self._dataset.read_direct(values, (run, *rest), np.s_[start:stop])
+        except OSError as error:
+            raise InputError(f"{self._dataset.file.filename} is damaged: {error}") from None
+        return values
+
+
+def _is_forward_slice(part: object) -> bool:
+    return isinstance(part, slice) and (part.step or 1) > 0
+
+
+def take_rows(array: Array | StoredArray, rows: Array) -> Array | StoredArray:
+    """`array[rows]`, left in its file if it is in one."""
+    return StoredArray(array._dataset, array._rows[rows]) if isinstance(array, StoredArray) else array[rows]
+
+
+def row_spans(array: Array | StoredArray) -> list[slice]:
+    """Runs of rows small enough to hold in memory."""
+    return spans(len(array), _BYTES_AT_A_TIME * len(array) // max(1, array.nbytes))

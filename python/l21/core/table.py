@@ -1,0 +1,189 @@
+"""Parameters and statistics, a row for each realisation of each simulation: where the two halves meet."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, choose, float_array, require_finite, unknown_name, whole_number
+from l21.core.prior import Prior, require_prior
+from l21.core.splitting import simulation_indices, split_simulations
+from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings, to_json
+from l21.core.stored_array import StoredArray, row_spans, take_rows
+from l21.core.streams import resolve_seed, stream
+
+# What a statistic's values are, which tells training how to scale them. The last two speak of the last axis.
+SCALINGS = {
+    "linear": "any real numbers",
+    "log": "never negative, and spread over decades",
+    "ratios": "a scale, then values in the same unit, as L-moments are",
+    "moments": "a variance, then central moments of rising order",
+}
+
+Simulations = Array | slice | list[int]
+
+
+class Table:
+    """`theta` (simulations, parameters) and named statistics (simulations, realisations, ...).
+
+    A statistic of shape (simulations, values) has one realisation. `scores` holds the gradient in theta of the joint
+    log density, one for each row. `unshared` counts the leading realisations whose noise no other simulation has:
+    all of them by default.
+    """
+
+    def __init__(
+        self,
+        theta: ArrayLike,
+        statistics: Mapping[str, ArrayLike | StoredArray],
+        *,
+        prior: Prior,
+        scores: ArrayLike | StoredArray | None = None,
+        scalings: Mapping[str, str] | None = None,
+        unshared: int | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self.prior = require_prior(prior)
+        self.theta = prior.check_theta(theta)
+        if not isinstance(statistics, Mapping) or not statistics:
+            raise InputError("statistics must be a dict of at least one array, such as {'x': x}")
+        if not all(isinstance(name, str) and name for name in statistics):
+            raise InputError(f"the names of statistics must be text, got {list(statistics)}")
+        self._statistics = {name: self._rows(f"statistic {name!r}", x) for name, x in statistics.items()}
+        self.names = list(self._statistics)
+        self.shapes = {name: x.shape[2:] for name, x in self._statistics.items()}
+        counts = {name: x.shape[1] for name, x in self._statistics.items()}
+        if len(set(counts.values())) > 1:
+            raise InputError(f"every statistic must have the same number of realisations, got {counts}")
+        self.realisations: int = counts[self.names[0]]
+        self.scores = None if scores is None else self._rows("scores", scores)
+        expected = (len(self), self.realisations, len(prior.names))
+        if self.scores is not None and self.scores.shape != expected:
+            raise InputError(f"scores must have shape {expected}, one gradient a row, got {self.scores.shape}")
+        self.scalings = dict.fromkeys(self.names, "linear")
+        for name, scaling in (scalings or {}).items():
+            choose("statistic", name, self._statistics)
+            choose("scaling", scaling, SCALINGS)
+            self.scalings[name] = scaling
+        self.unshared = self.realisations if unshared is None else whole_number("unshared", unshared, least=0)
+        self.settings = dict(settings or {})
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._statistics
+
+    def __getitem__(self, name: str) -> Array:
+        return np.asarray(choose("statistic", name, self._statistics))
+
+    def check_names(self, names: str | Sequence[str] | None) -> list[str]:
+        """The statistics that `names` means: all of them for None."""
+        chosen = self.names if names is None else [names] if isinstance(names, str) else names
+        for name in chosen:
+            if name not in self.names:
+                raise unknown_name("statistic", name, self.names)
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise InputError(f"name at least one statistic, and each only once, got {list(chosen)}")
+        return list(chosen)
+
+    def features(
+        self,
+        names: str | Sequence[str] | None = None,
+        *,
+        simulations: Simulations = slice(None),
+        realisations: slice = slice(None),
+    ) -> Array:
+        """(simulations, realisations, features): the statistics flattened and joined in this order.
+
+        A table in a file reads only the simulations and realisations asked for.
+        """
+        parts = [self._statistics[name][simulations, realisations] for name in self.check_names(names)]
+        return np.concatenate([x.reshape(*x.shape[:2], math.prod(x.shape[2:])) for x in parts], axis=-1)
+
+    def observations(self, names: str | Sequence[str] | None = None, *, seed: int | None = None) -> Array:
+        """(simulations, features): one row of each simulation, with noise of its own where the table has any."""
+        choices = min(self.unshared or self.realisations, self.realisations)
+        picks = stream(resolve_seed(seed), "observations").permutation(max(len(self), choices))[: len(self)] % choices
+        groups = [np.flatnonzero(picks == pick) for pick in np.unique(picks)]
+        rows = [
+            self.features(names, simulations=group, realisations=slice(picks[group[0]], picks[group[0]] + 1))[:, 0]
+            for group in groups
+        ]
+        return np.concatenate(rows)[np.argsort(np.concatenate(groups))]
+
+    def subset(self, simulations: Simulations) -> "Table":
+        """The table of these simulations."""
+        rows = simulation_indices(len(self), simulations)
+        return Table(
+            self.theta[rows],
+            {name: take_rows(x, rows) for name, x in self._statistics.items()},
+            prior=self.prior,
+            scores=None if self.scores is None else take_rows(self.scores, rows),
+            scalings=self.scalings,
+            unshared=self.unshared,
+            settings=self.settings,
+        )
+
+    def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Table", "Table"]:
+        """(rest, test), split by simulation. `test` is a share, or a whole number of simulations."""
+        rest, held_out = split_simulations(len(self), test, seed)
+        return self.subset(rest), self.subset(held_out)
+
+    def save(self, path: PathLike) -> None:
+        """Write the table as one HDF5 file."""
+        with create_table(path, self.theta, self.prior, self.scalings, self.unshared, self.settings) as file:
+            arrays = {statistic_path(index): x for index, x in enumerate(self._statistics.values())}
+            for place, array in (arrays if self.scores is None else {**arrays, "scores": self.scores}).items():
+                dataset = file.create_dataset(place, array.shape, array.dtype)
+                for span in row_spans(array):
+                    dataset[span] = array[span]
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Table":
+        """The table in a file. Its statistics stay there until they are asked for."""
+        file = open_record(path, "table")
+        scalings = json.loads(file["statistics"].attrs["scalings"])
+        return cls(
+            file["theta"][:],
+            {name: StoredArray(file[statistic_path(index)]) for index, name in enumerate(scalings)},
+            prior=Prior.read(file),
+            scores=StoredArray(file["scores"]) if "scores" in file else None,
+            scalings=scalings,
+            unshared=int(file["statistics"].attrs["unshared"]),
+            settings=read_settings(file),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Table of {len(self)} simulations x {self.realisations} realisations: {self.shapes}>"
+
+    def _rows(self, what: str, given: Any) -> Array | StoredArray:
+        """`given` as (simulations, realisations, ...)."""
+        values = given if isinstance(given, StoredArray) else float_array(what, given)
+        if values.shape[:1] != (len(self),) or values.size == 0:
+            raise InputError(f"{what} must have values for each of {len(self)} simulations, got shape {values.shape}")
+        if isinstance(values, StoredArray):
+            return values
+        require_finite(what, values)
+        return values if values.ndim > 2 else values.reshape(len(self), 1, -1)
+
+
+def statistic_path(index: int) -> str:
+    """Where a table's file keeps a statistic: by number, since a name may be any text."""
+    return f"statistics/{index}"
+
+
+@contextmanager
+def create_table(
+    path: PathLike, theta: Array, prior: Prior, scalings: Mapping[str, str], unshared: int, settings: Settings
+) -> Iterator[h5py.File]:
+    """A table's file with all but its statistics, which the caller writes in the order of `scalings`."""
+    with create_record(path, "table", settings) as file:
+        file["theta"] = theta
+        prior.write(file)
+        file.create_group("statistics").attrs.update(scalings=to_json(scalings), unshared=unshared)
+        yield file

@@ -1,0 +1,1 @@
+"""Boxes, suites of simulated cubes, and the ways onto a grid."""

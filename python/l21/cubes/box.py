@@ -1,0 +1,109 @@
+"""A periodic comoving box, its grid and its cosmology."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, float_array, positive_number, whole_number
+
+LIGHT_SPEED = 299_792_458.0  # m/s
+REST_FREQUENCY = 1420.405751768e6  # Hz, of the 21 cm line
+HUBBLE_DISTANCE = LIGHT_SPEED / 1e5  # Mpc/h
+
+
+@dataclass(frozen=True, init=False)
+class Box:
+    """`size` in comoving Mpc/h or as an astropy length, and `cells`: each one number or a triple.
+
+    The line of sight is the last axis. The cosmology is flat, with matter and a cosmological constant.
+
+    >>> Box(size=200.0, cells=32).cell_size
+    (6.25, 6.25, 6.25)
+    """
+
+    size: tuple[float, ...]
+    cells: tuple[int, ...]
+    h: float
+    omega_m: float
+
+    def __init__(self, size: Any = 200.0, cells: Any = 32, *, h: float = 0.678, omega_m: float = 0.308) -> None:
+        if positive_number("h", h) > 2 or positive_number("omega_m", omega_m) > 1:
+            raise InputError(f"h is H0 / (100 km/s/Mpc) and omega_m is at most 1, got h={h} and omega_m={omega_m}")
+        sides = tuple(positive_number("size", _in_mpc_over_h(side, h)) for side in _triple("size", size))
+        # A frozen dataclass is filled through its dict.
+        self.__dict__.update(size=sides, cells=cell_counts(cells), h=float(h), omega_m=float(omega_m))
+
+    @property
+    def cell_size(self) -> tuple[float, ...]:
+        """The sides of one cell in Mpc/h."""
+        return tuple(side / count for side, count in zip(self.size, self.cells, strict=True))
+
+    @property
+    def volume(self) -> float:
+        """In (Mpc/h)^3."""
+        return math.prod(self.size)
+
+    def with_cells(self, cells: Any) -> "Box":
+        """The same volume on another grid."""
+        return replace(self, cells=cells)
+
+    def expansion_rate(self, redshift: ArrayLike) -> Array:
+        """H(z) / H0."""
+        return np.sqrt(self.omega_m * (1 + np.asarray(redshift, float)) ** 3 + 1 - self.omega_m)
+
+    def comoving_distance(self, redshift: ArrayLike) -> Array:
+        """In Mpc/h."""
+        nodes, weights = np.polynomial.legendre.leggauss(48)
+        span = np.log1p(np.asarray(redshift, float))
+        stretch = np.exp(span[..., None] * (nodes + 1) / 2)  # 1 + z, at nodes in ln(1 + z)
+        return HUBBLE_DISTANCE * span / 2 * (weights * stretch / self.expansion_rate(stretch - 1)).sum(axis=-1)
+
+    def matches(self, other: "Box", tolerance: float = 1e-4) -> bool:
+        """Whether `other` has this grid and, but for rounding, this size."""
+        return self.cells == other.cells and bool(np.allclose(self.size, other.size, rtol=tolerance, atol=0))
+
+    def check_cubes(self, cubes: ArrayLike, what: str = "cubes") -> Array:
+        """`cubes` as a float array (..., nx, ny, nz) on this grid."""
+        values = float_array(what, cubes)
+        if values.shape[-3:] != self.cells:
+            raise InputError(f"the last axes of {what} must be the box's cells {self.cells}, got shape {values.shape}")
+        return values
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, from which `Box(**description)` builds the same box."""
+        return {**asdict(self), "size": list(self.size), "cells": list(self.cells)}
+
+
+def require_box(box: object) -> Box:
+    """`box`, if it is one."""
+    if not isinstance(box, Box):
+        raise InputError(f"box must be an l21.Box, got {type(box).__name__}")
+    return box
+
+
+def cell_counts(cells: Any) -> tuple[int, ...]:
+    """Three counts from one or three."""
+    return tuple(whole_number("cells", count) for count in _triple("cells", cells))
+
+
+def _triple(what: str, value: Any) -> list[Any]:
+    if not isinstance(value, tuple | list) and np.ndim(value) == 0:
+        return [value] * 3
+    if len(value) != 3:
+        raise InputError(f"{what} must be one value or three, got {len(value)}")
+    return list(value)
+
+
+def _in_mpc_over_h(length: Any, h: float) -> Any:
+    if not hasattr(length, "unit"):
+        return length
+    from astropy import units
+    from astropy.cosmology.units import littleh
+
+    for unit, factor in ((units.Mpc, h), (units.Mpc / littleh, 1)):
+        if length.unit.is_equivalent(unit):
+            return float(length.to_value(unit)) * factor
+    raise InputError(f"size must be a length, got {length}")

@@ -1,0 +1,127 @@
+"""A set of simulations: their parameters, and a cube at each redshift."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, finite_array, float_array, require_finite
+from l21.core.prior import Prior, require_prior
+from l21.core.splitting import simulation_indices, split_simulations
+from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings
+from l21.core.stored_array import StoredArray, row_spans, take_rows
+from l21.cubes.box import Box, require_box
+
+
+class Suite:
+    """`theta` (simulations, parameters) and `cubes` (simulations, redshifts, nx, ny, nz) in mK."""
+
+    def __init__(
+        self,
+        theta: ArrayLike,
+        cubes: ArrayLike | StoredArray,
+        *,
+        redshifts: ArrayLike,
+        box: Box,
+        prior: Prior,
+        settings: Settings | None = None,
+    ) -> None:
+        self.prior = require_prior(prior)
+        self.box = require_box(box)
+        self.theta = prior.check_theta(theta)
+        self.redshifts = check_redshifts(redshifts)
+        self.cubes = cubes if isinstance(cubes, StoredArray) else float_array("cubes", cubes)
+        self.settings = dict(settings or {})
+        expected = (len(self.theta), len(self.redshifts), *box.cells)
+        if self.cubes.shape != expected:
+            raise InputError(
+                f"cubes must have shape (simulations, redshifts, nx, ny, nz) = {expected}, got {self.cubes.shape}"
+            )
+        if isinstance(self.cubes, np.ndarray):
+            require_finite("cubes (simulation, redshift, x, y, z)", self.cubes)
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def subset(self, simulations: Array | slice | list[int]) -> "Suite":
+        """The suite of these simulations."""
+        rows = simulation_indices(len(self), simulations)
+        return Suite(self.theta[rows], take_rows(self.cubes, rows), **self._frame())
+
+    def split(self, test: float = 0.1, seed: int | None = None) -> tuple["Suite", "Suite"]:
+        """(rest, test). `test` is a share, or a whole number of simulations."""
+        rest, held_out = split_simulations(len(self), test, seed)
+        return self.subset(rest), self.subset(held_out)
+
+    def save(self, path: PathLike) -> None:
+        """Write the suite as one HDF5 file."""
+        batches = ((self.theta[span], self.cubes[span]) for span in row_spans(self.cubes))
+        collect_suite(batches, len(self), out=path, dtype=self.cubes.dtype, **self._frame())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Suite":
+        """The suite in a file. Its cubes stay there until they are indexed."""
+        file = open_record(path, "suite")
+        cubes, box = file["cubes"], file["box"].attrs
+        unit = str(np.asarray(cubes.attrs.get("unit", "mK")).astype(str))
+        if unit != "mK":
+            raise InputError(f"the cubes in {path} must be in mK, got {unit!r}")
+        return cls(
+            file["theta"][:],
+            StoredArray(cubes),
+            redshifts=file["redshifts"][:],
+            box=Box(box["size"], cubes.shape[2:], h=box["h"], omega_m=box["omega_m"]),
+            prior=Prior.read(file),
+            settings=read_settings(file),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Suite of {len(self)} simulations at z = {self.redshifts.tolist()} in {self.box}>"
+
+    def _frame(self) -> dict[str, Any]:
+        return {"redshifts": self.redshifts, "box": self.box, "prior": self.prior, "settings": self.settings}
+
+
+def check_redshifts(redshifts: ArrayLike) -> Array:
+    """`redshifts` as a float64 vector of positive values."""
+    values = np.atleast_1d(finite_array("redshifts", redshifts))
+    if values.ndim != 1 or not len(values) or values.min() <= 0:
+        raise InputError(f"redshifts must be a list of positive numbers, got {values.tolist()}")
+    return values
+
+
+def collect_suite(
+    batches: Iterable[tuple[Array, Array]],
+    most: int,
+    *,
+    redshifts: Array,
+    box: Box,
+    prior: Prior,
+    settings: Settings,
+    out: PathLike | None = None,
+    dtype: Any = np.float32,
+) -> Suite:
+    """The suite of up to `most` simulations that arrive as (theta, cubes) batches, streamed to `out` if given."""
+    shape = (most, len(redshifts), *box.cells)
+    theta, count = np.empty((most, len(prior.names))), 0
+    with ExitStack() as stack:
+        if out is None:
+            cubes = np.empty(shape, dtype)
+        else:
+            file = stack.enter_context(create_record(out, "suite", settings))
+            cubes = file.create_dataset("cubes", shape, dtype, chunks=(1, 1, *box.cells), maxshape=shape)
+        for batch_theta, batch_cubes in batches:
+            rows = slice(count, count + len(batch_theta))
+            theta[rows], cubes[rows], count = batch_theta, batch_cubes, rows.stop
+        if count == 0:
+            raise InputError("there are no simulations to make a suite of")
+        if out is None:
+            return Suite(theta[:count], cubes[:count], redshifts=redshifts, box=box, prior=prior, settings=settings)
+        file["cubes"].resize(count, axis=0)
+        file["cubes"].attrs["unit"] = "mK"
+        file["theta"], file["redshifts"] = theta[:count], redshifts
+        file.create_group("box").attrs.update(size=box.size, h=box.h, omega_m=box.omega_m)
+        prior.write(file)
+    return Suite.load(out)

@@ -1,0 +1,1 @@
+"""Whether posteriors can be trusted, and which are best."""

@@ -1,0 +1,1 @@
+"""Neural density estimators and their training."""

@@ -1,0 +1,1 @@
+"""The interferometer: station layouts, uv coverage, thermal noise and beam."""

@@ -1,0 +1,1 @@
+"""The ensemble sampler, for many observations at once."""

@@ -1,0 +1,1 @@
+"""Forward models that turn parameters into cubes."""

@@ -1,0 +1,1 @@
+"""Summary statistics, and the one piece of code that turns cubes into features."""

@@ -1,0 +1,1 @@
+"""Above both halves: the study file and the chain of steps."""
