@@ -1,0 +1,77 @@
+"""From the state of the gas to its spin temperature and its 21 cm brightness temperature."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import constants
+
+from l21.core.checks import Array, InputError, positive_number, real_array
+from l21.cubes.box import LIGHT_SPEED, REST_FREQUENCY, Box, require_box
+from l21.simulators.cosmology import CMB_TEMPERATURE, HYDROGEN_DENSITY, hubble_rate
+
+_EINSTEIN_A = 2.869e-15  # 1/s
+_LINE_TEMPERATURE = constants.h * REST_FREQUENCY / constants.k  # K
+_ENDLESS = 1e30  # stands for infinity, which would give inf / inf
+
+
+def brightness_temperature(
+    overdensity: ArrayLike,
+    ionised_fraction: ArrayLike,
+    temperature: ArrayLike,
+    coupling: ArrayLike,
+    redshift: float,
+    *,
+    box: Box | None = None,
+) -> Array:
+    """The brightness temperature against the CMB in mK, for arguments that broadcast together.
+
+    `overdensity` is rho / mean - 1. `temperature` is that of the neutral gas, in K. `coupling` is the Lyman-alpha
+    coefficient x_alpha; collisions are added to it. Either may be `np.inf`. `box` gives h and omega_m.
+
+        1 / T_s = (1 / T_cmb + x / T) / (1 + x),    dT_b = x_HI (T_s - T_cmb) (1 - exp(-tau)) / (1 + z)
+
+    >>> round(float(brightness_temperature(0, 0, np.inf, np.inf, redshift=9)))
+    27
+    """
+    fields = [
+        _within("overdensity", overdensity, -1, _ENDLESS, "finite and at least -1"),
+        _within("ionised_fraction", ionised_fraction, 0, 1, "from 0 to 1"),
+        _within("temperature", temperature, 1 / _ENDLESS, np.inf, "above 0 K"),
+        _within("coupling", coupling, 0, np.inf, "at least 0"),
+    ]
+    try:
+        np.broadcast_shapes(*(field.shape for field in fields))
+    except ValueError:
+        shapes = ", ".join(str(field.shape) for field in fields)
+        raise InputError(f"the four fields must have shapes that broadcast together, got {shapes}") from None
+    contrast, ionised, kinetic, lyman_alpha = fields
+    z = np.array(positive_number("redshift", redshift))
+    return brightness(1 + contrast, 1 - ionised, kinetic, lyman_alpha, z, Box() if box is None else require_box(box))
+
+
+def brightness(density: Array, neutral: Array, temperature: Array, coupling: Array, redshift: Array, box: Box) -> Array:
+    """`brightness_temperature` without its checks, in the fields' precision. `density` is rho / mean.
+
+    A partly ionised cell is neutral gas beside ionised gas, so the optical depth is that of the neutral part.
+    """
+    cmb = CMB_TEMPERATURE * (1 + redshift)
+    hydrogen = HYDROGEN_DENSITY * (1 + redshift) ** 3
+    # The rate of spin exchange between atoms is 3.1e-17 T^0.357 exp(-32 / T) m^3/s (Kuhlen, Madau and Montgomery 2006).
+    collisions = 3.1e-17 * hydrogen * _LINE_TEMPERATURE / (_EINSTEIN_A * cmb)
+    line_strength = 3 * (LIGHT_SPEED / REST_FREQUENCY) ** 3 * _EINSTEIN_A * _LINE_TEMPERATURE / (32 * math.pi)
+    depth_times_spin = line_strength * hydrogen / hubble_rate(box, redshift)
+    cmb, collisions, depth_times_spin, to_millikelvin = (
+        np.asarray(value, density.dtype) for value in (cmb, collisions, depth_times_spin, 1e3 / (1 + redshift))
+    )
+    total = coupling + collisions * density * np.exp(0.357 * np.log(temperature) - 32 / temperature)
+    spin = (1 + total) / (1 / cmb + total / temperature)
+    return to_millikelvin * neutral * (cmb - spin) * np.expm1(-depth_times_spin * density / spin)
+
+
+def _within(what: str, values: ArrayLike, low: float, high: float, rule: str) -> Array:
+    array = real_array(what, values).astype(np.float64)
+    wrong = ~((array >= low) & (array <= high))
+    if wrong.any():
+        raise InputError(f"{what} must be {rule}, got {array[wrong][0]}")
+    return np.minimum(array, _ENDLESS)

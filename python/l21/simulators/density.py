@@ -1,0 +1,71 @@
+"""A box's Fourier modes, and Gaussian density fields on them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from l21.core.checks import Array
+from l21.core.streams import stream
+from l21.cubes.box import Box
+from l21.simulators.cosmology import lagrangian_radius, matter_power, top_hat
+
+# The conditional mass function needs regions heavier than their haloes, however small the cells are.
+REGION_MASS = 5e11  # solar masses
+
+_LOG_K_STEP = 0.01
+_AXES = (-3, -2, -1)
+
+
+class Grid:
+    """Transforms over the last three axes, and isotropic filters tabulated at the wavenumbers `k` (h/Mpc)."""
+
+    def __init__(self, box: Box, dtype: np.dtype[Any]) -> None:
+        self.box, self.dtype = box, dtype
+        x, y, z = (2 * math.pi * fft.fftfreq(count, side) for count, side in zip(box.cells, box.cell_size, strict=True))
+        self.mode_k = np.sqrt(x[:, None, None] ** 2 + y[:, None] ** 2 + z[: len(z) // 2 + 1] ** 2)
+        # Modes within 1% of each other share an entry, so that a filter costs a few hundred values on any grid.
+        steps, entries = np.unique(np.rint(np.log(np.maximum(self.mode_k, 1e-12)) / _LOG_K_STEP), return_inverse=True)
+        self.k = np.exp(steps * _LOG_K_STEP)
+        self._entries = entries.reshape(self.mode_k.shape)
+
+    def on_modes(self, table: Array) -> Array:
+        """A filter (..., k) at each mode."""
+        return table.astype(self.dtype).take(self._entries, axis=-1, mode="clip")
+
+    def to_modes(self, field: Array) -> Array:
+        return fft.rfftn(field, axes=_AXES)
+
+    def to_field(self, modes: Array) -> Array:
+        return fft.irfftn(modes, self.box.cells, axes=_AXES)
+
+
+class DensityFields:
+    """Linear overdensities grown to today: of the cells, and of the regions about them in which haloes form."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        box = grid.box
+        cells = np.sqrt(matter_power(box, grid.mode_k) / math.prod(box.cell_size))
+        regions = cells * top_hat(grid.mode_k * lagrangian_radius(box, REGION_MASS))
+        # The correlation function at zero lag counts each mode as often as the real transform does.
+        self.cell_variance, self.region_variance = (
+            float(grid.to_field(amplitude**2)[0, 0, 0]) for amplitude in (cells, regions)
+        )
+        self._amplitudes = cells.astype(grid.dtype), regions.astype(grid.dtype)
+
+    def draw(self, seed: int, positions: range) -> tuple[Array, Array]:
+        """(cells, regions), each (positions, nx, ny, nz). They depend on the seed and the position alone."""
+        grid = self._grid
+        white = np.empty((len(positions), *grid.box.cells), np.float32)
+        for field, position in zip(white, positions, strict=True):
+            stream(seed, "density", position).standard_normal(dtype=np.float32, out=field)
+        modes = grid.to_modes(white.astype(grid.dtype, copy=False))
+        cells, regions = (grid.to_field(modes * amplitude) for amplitude in self._amplitudes)
+        return cells, regions
+
+
+def log_density(linear: Array, variance: float, growth: Array) -> Array:
+    """ln(rho / mean) of the log-normal field that has this linear overdensity today."""
+    return growth * linear - growth**2 * variance / 2

@@ -1,0 +1,141 @@
+"""Run a simulator at many points, and collect its cubes as a suite."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from l21.core.checks import Array, InputError, choose, real_array, require_finite, unknown_name, whole_number
+from l21.core.chunks import map_chunks, spans
+from l21.core.prior import Prior, require_prior
+from l21.core.progress import progress
+from l21.core.storage import PathLike
+from l21.core.streams import resolve_seed, stream
+from l21.cubes.box import Box, require_box
+from l21.cubes.suite import Suite, check_redshifts, collect_suite
+from l21.simulators import loreli
+from l21.simulators.simulator import Simulator, own_function, semi_numerical
+
+SIMULATORS: dict[str, Callable[..., Simulator]] = {"semi-numerical": semi_numerical}
+DESIGNS = {"loreli-grid": loreli.loreli_grid, "loreli-interior": loreli.loreli_interior}
+
+_SEED_RANGE = 2**31  # fits a C int, and any library's seed
+
+
+def simulate(
+    simulator: str | Callable[[Array, int], ArrayLike],
+    count: int | None = None,
+    *,
+    seed: int | None = None,
+    out: PathLike | None = None,
+    threads: int | None = None,
+    box: Box | None = None,
+    redshifts: ArrayLike | None = None,
+    prior: Prior | None = None,
+    theta: ArrayLike | str | None = None,
+    dtype: DTypeLike = "float32",
+    **options: Any,
+) -> Suite:
+    """A suite of `count` draws from the prior, or of the points `theta`, streamed to the file `out` if given.
+
+    `simulator` is "semi-numerical" (option: `shared_field`), "21cmfast" (options: `template`, `inputs`), or a function
+    `(theta, seed) -> cubes (redshifts, nx, ny, nz)` in mK. A function needs `box`, `redshifts` and `prior`, and runs
+    on one thread unless `threads` is given. `theta` is (simulations, parameters), "loreli-grid" or "loreli-interior".
+    A simulation's own seed depends on `seed` and on its row, and not on theta.
+
+    >>> simulate("semi-numerical", 2, seed=1).cubes.shape
+    (2, 3, 32, 32, 32)
+    """
+    seed, precision = resolve_seed(seed), _check_dtype(dtype)
+    model = _build(simulator, box, redshifts, prior, precision, options)
+    points = _points(model.prior, count, theta, seed)
+    model.check(points)
+    seeds = simulation_seeds(seed, len(points))
+
+    def work(span: slice) -> tuple[Array, Array]:
+        cubes = np.empty((span.stop - span.start, len(model.redshifts), *model.box.cells), precision)
+        for slot, point, own_seed in zip(cubes, points[span], seeds[span], strict=True):
+            _run(model, point, own_seed, slot)
+        return points[span], cubes
+
+    def batches() -> Iterator[tuple[Array, Array]]:
+        chunks = spans(len(points), model.cells_a_chunk // (len(model.redshifts) * math.prod(model.box.cells)))
+        with progress("simulating", len(points), "simulations") as bar:
+            for batch in map_chunks(work, chunks, model.threads if threads is None else threads):
+                bar.update(len(batch[0]))
+                yield batch
+
+    source = "prior" if theta is None else theta if isinstance(theta, str) else "given"
+    settings = {"simulation": {**model.settings, "count": len(points), "seed": seed, "theta": source}}
+    frame: dict[str, Any] = {"redshifts": model.redshifts, "box": model.box, "prior": model.prior}
+    return collect_suite(batches(), len(points), settings=settings, out=out, dtype=precision, **frame)
+
+
+def simulation_seeds(seed: int, count: int) -> list[int]:
+    """The seed of each row. An odd stride makes them all differ."""
+    start, stride = stream(seed, "simulation seeds").integers(_SEED_RANGE, size=2).tolist()
+    return [(start + row * (stride | 1)) % _SEED_RANGE for row in range(count)]
+
+
+def _build(
+    simulator: Any, box: Box | None, redshifts: Any, prior: Prior | None, dtype: np.dtype[Any], options: dict[str, Any]
+) -> Simulator:
+    box = None if box is None else require_box(box)
+    redshifts = None if redshifts is None else check_redshifts(redshifts)
+    prior = None if prior is None else require_prior(prior)
+    if callable(simulator):
+        if options:
+            raise InputError(f"a function takes no options, got {', '.join(options)}: bind them with functools.partial")
+        return own_function(simulator, box, redshifts, prior)
+    build = choose("simulator", simulator, SIMULATORS)
+    known = [*inspect.getfullargspec(build).kwonlyargs, *inspect.getfullargspec(simulate).kwonlyargs]
+    for name in options:
+        if name not in known:
+            raise unknown_name(f"option of {simulator}", name, known)
+    box, redshifts = box or Box(), np.array(loreli.REDSHIFTS) if redshifts is None else redshifts
+    return build(box, redshifts, prior, dtype, **options)
+
+
+def _points(prior: Prior, count: int | None, theta: ArrayLike | str | None, seed: int) -> Array:
+    if theta is None:
+        if count is None:
+            raise InputError("give count, the number of draws from the prior, or theta, the points to simulate")
+        return prior.sample(whole_number("count", count), seed)
+    if isinstance(theta, str):
+        design = choose("set of points", theta, DESIGNS)
+        if sorted(prior.names) != sorted(loreli.NAMES):
+            raise InputError(f"{theta} has the parameters {', '.join(loreli.NAMES)}, not {', '.join(prior.names)}")
+        theta = design()[:, [loreli.NAMES.index(name) for name in prior.names]]
+    values = real_array("theta", theta)
+    points = prior.check_theta(values[None] if values.shape == (len(prior.names),) else values)
+    if count is not None and whole_number("count", count) != len(points):
+        raise InputError(f"count is {count}, but theta has {len(points)} points: leave count out")
+    return points
+
+
+def _run(model: Simulator, theta: Array, seed: int, slot: Array) -> None:
+    """Fill `slot` with one simulation. Any error says which."""
+    try:
+        cubes = real_array("the simulator's cubes", model.run(theta.copy(), seed))
+        if cubes.shape != slot.shape and (1, *cubes.shape) != slot.shape:
+            raise InputError(f"the simulator must return (redshifts, nx, ny, nz) = {slot.shape}, got {cubes.shape}")
+        with np.errstate(over="ignore"):
+            slot[...] = cubes
+        require_finite("the simulator's cubes (redshift, x, y, z)", slot)
+    except Exception as error:
+        values = ", ".join(f"{name}={value!r}" for name, value in zip(model.prior.names, theta.tolist(), strict=True))
+        where = f"in the simulation with {values} and seed {seed}"
+        if isinstance(error, InputError):
+            raise InputError(f"{where}: {error}") from None
+        error.add_note(where)
+        raise
+
+
+def _check_dtype(dtype: Any) -> np.dtype[Any]:
+    for allowed in map(np.dtype, ("float32", "float64")):
+        if dtype in (allowed.name, allowed.type) or dtype is allowed:
+            return allowed
+    raise InputError(f"dtype must be 'float32' or 'float64', got {dtype!r}")
