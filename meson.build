@@ -1,11 +1,25 @@
 project(
   'l21',
-  'cpp',
   version: '0.1.0',
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'cpp_std=c++20'],
 )
 
+if not add_languages('c', 'cpp', native: false, required: false)
+  error(
+    'l21 needs a C++20 compiler, and none was found. Install one and try again:\n',
+    '  Debian, Ubuntu: apt-get install g++    Fedora: dnf install gcc-c++    macOS: xcode-select --install',
+  )
+endif
+if not add_languages('fortran', native: false, required: false)
+  error(
+    'l21 needs a Fortran compiler, and none was found. Install one, or name it in FC, and try again:\n',
+    '  Debian, Ubuntu: apt-get install gfortran    Fedora: dnf install gcc-gfortran    macOS: brew install gcc\n',
+    '  without root: conda install -c conda-forge gfortran',
+  )
+endif
+
+fs = import('fs')
 python = import('python').find_installation(pure: false)
 
 # No fused multiply-adds unless the source asks for them, so that every CPU gives the same bits.
@@ -14,9 +28,25 @@ add_project_arguments('-ffp-contract=off', '-fno-math-errno', '-fno-trapping-mat
 python.extension_module(
   '_native',
   'src/cpp/bindings.cpp',
+  'src/cpp/downsampling.cpp',
+  'src/cpp/gridding.cpp',
   dependencies: dependency('pybind11'),
   subdir: 'l21',
   install: true,
 )
 
-install_subdir('python/l21', install_dir: python.get_install_dir())
+subdir('src/fortran')
+
+# A working tree may hold byte code and extensions built in place, which must not reach a wheel.
+find_strays = '''
+import pathlib, sys
+package = pathlib.Path(sys.argv[1])
+print(*(path.relative_to(package) for path in package.rglob(sys.argv[2])), sep='\n', end='')
+'''
+package = meson.current_source_dir() / 'python/l21'
+install_subdir(
+  'python/l21',
+  install_dir: python.get_install_dir(),
+  exclude_directories: run_command(python, '-c', find_strays, package, '__pycache__', check: true).stdout().splitlines(),
+  exclude_files: run_command(python, '-c', find_strays, package, '*.so', check: true).stdout().splitlines(),
+)

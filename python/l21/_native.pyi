@@ -1,1 +1,38 @@
 """The C++ kernels of src/cpp/bindings.cpp."""
+
+from l21.core.checks import Array
+
+KERNEL_NODES: int
+
+def downsample(slabs: Array, fine_planes: int, coarse_planes: int, first_plane: int, means: Array, /) -> None: ...
+def deposit_spline(
+    positions: Array,
+    weights: Array | None,
+    values: Array | None,
+    width: int,
+    cell_size: tuple[float, ...],
+    sums: Array,
+    planes: tuple[int, int],
+    /,
+) -> None: ...
+def deposit_kernel(
+    positions: Array,
+    weights: Array | None,
+    values: Array | None,
+    radii: Array,
+    masses: Array,
+    cell_size: tuple[float, ...],
+    sums: Array,
+    planes: tuple[int, int],
+    /,
+) -> None: ...
+def count_visits(baselines: Array, projections: Array, visits: Array) -> None: ...
+def draw_noise(deviation: Array, key_low: int, key_high: int, first: int, levels: Array, out: Array) -> None: ...
+def remove_slice_means(cubes: Array, out: Array) -> None: ...
+def weighted_modes(cubes: Array, columns: Array, modes: Array, weights: Array, out: Array) -> None: ...
+def noised_power(signals: Array, noises: Array, bounds: Array, out: Array) -> None: ...
+def measure_extents(cubes: Array, out: Array) -> None: ...
+def noised_lmoments(
+    signals: Array, signal_extents: Array, noises: Array, noise_extents: Array, polynomials: Array, out: Array
+) -> None: ...
+def noised_moments(signals: Array, noises: Array, out: Array) -> None: ...

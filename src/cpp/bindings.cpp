@@ -3,7 +3,15 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <optional>
+
 #include "dispatch.hpp"
+#include "noise.hpp"
+#include "noised_lmoments.hpp"
+#include "noised_pixels.hpp"
+#include "noised_power.hpp"
+#include "downsampling.hpp"
+#include "gridding.hpp"
 
 namespace py = pybind11;
 using l21::Index;
@@ -13,7 +21,125 @@ namespace {
 template <typename T>
 using Array = py::array_t<T, py::array::c_style>;
 
+template <typename T>
+void downsample(const Array<T>& slabs, Index fine_planes, Index coarse_planes, Index first_plane, Array<T> means) {
+  const l21::Coarsening job{.fine = {fine_planes, slabs.shape(2), slabs.shape(3)},
+                            .coarse = {coarse_planes, means.shape(2), means.shape(3)},
+                            .count = slabs.shape(0),
+                            .slab_planes = slabs.shape(1),
+                            .first_plane = first_plane,
+                            .planes = means.shape(1)};
+  T* out = means.mutable_data();
+  const py::gil_scoped_release release;
+  l21::downsample(job, slabs.data(), out);
+}
+
+using Column = std::optional<Array<double>>;
+using Planes = std::pair<Index, Index>;
+
+l21::Particles view_particles(const Array<double>& positions, const Column& weights, const Column& values) {
+  return {positions.shape(0), positions.data(), weights ? weights->data() : nullptr, values ? values->data() : nullptr};
+}
+
+l21::Slab view_slab(std::array<double, 3> cell_size, Array<double>& sums, Planes planes) {
+  return {.cells = {sums.shape(1), sums.shape(2), sums.shape(3)},
+          .cell_size = cell_size,
+          .begin = planes.first,
+          .end = planes.second,
+          .weights = sums.mutable_data(0),
+          .weighted_values = sums.shape(0) > 1 ? sums.mutable_data(1) : nullptr};
+}
+
+void deposit_spline(const Array<double>& positions, const Column& weights, const Column& values, int width,
+                    std::array<double, 3> cell_size, Array<double> sums, Planes planes) {
+  const auto particles = view_particles(positions, weights, values);
+  const auto slab = view_slab(cell_size, sums, planes);
+  const py::gil_scoped_release release;
+  l21::deposit_spline(particles, width, slab);
+}
+
+void deposit_kernel(const Array<double>& positions, const Column& weights, const Column& values,
+                    const Array<double>& radii, const Array<double>& masses, std::array<double, 3> cell_size,
+                    Array<double> sums, Planes planes) {
+  const auto particles = view_particles(positions, weights, values);
+  const auto slab = view_slab(cell_size, sums, planes);
+  const py::gil_scoped_release release;
+  l21::deposit_kernel(particles, radii.data(), masses.data(), slab);
+}
+
+void count_visits(Array<float> baselines, Array<float> projections, Array<std::int64_t> visits) {
+  std::int64_t* counts = visits.mutable_data();
+  py::gil_scoped_release released;
+  l21::count_visits(baselines.data(), baselines.shape(1), projections.data(), projections.shape(0), visits.shape(0) / 2,
+                    visits.shape(1) / 2, counts);
+}
+
+void draw_noise(Array<float> deviation, std::uint64_t key_low, std::uint64_t key_high, Index first, Array<float> levels,
+                Array<float> out) {
+  float* cubes = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::draw_noise(deviation.data(), out.shape(1), out.shape(2), out.shape(3), key_low, key_high, first, levels.data(),
+                  out.shape(0), cubes);
+}
+
+template <typename T>
+void remove_slice_means(Array<T> cubes, Array<double> out) {
+  double* centred = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::remove_slice_means(cubes.data(), cubes.shape(0), cubes.shape(1) * cubes.shape(2), cubes.shape(3), centred);
+}
+
+template <typename T>
+void weighted_modes(Array<T> cubes, Array<std::int64_t> columns, Array<std::int64_t> modes, Array<double> weights,
+                    Array<float> out) {
+  float* values = out.mutable_data();
+  const l21::ModeList list{columns.data(), columns.size(), modes.data(), weights.data(), modes.size()};
+  py::gil_scoped_release released;
+  l21::weighted_modes(cubes.data(), cubes.shape(0), cubes.shape(1), cubes.shape(2), cubes.shape(3), list, values);
+}
+
+void noised_power(Array<float> signals, Array<float> noises, Array<std::int64_t> bounds, Array<float> out) {
+  float* power = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::noised_power(signals.data(), signals.shape(0), noises.data(), noises.shape(0), bounds.data(), bounds.size() - 1,
+                    power);
+}
+
+void measure_extents(Array<float> cubes, Array<double> out) {
+  auto* extents = reinterpret_cast<l21::Extent*>(out.mutable_data());
+  py::gil_scoped_release released;
+  l21::measure_extents(cubes.data(), cubes.shape(0), cubes.shape(1), extents);
+}
+
+void noised_lmoments(Array<float> signals, Array<double> signal_extents, Array<float> noises,
+                     Array<double> noise_extents, Array<double> polynomials, Array<float> out) {
+  float* lmoments = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::noised_lmoments(signals.data(), reinterpret_cast<const l21::Extent*>(signal_extents.data()), signals.shape(0),
+                       noises.data(), reinterpret_cast<const l21::Extent*>(noise_extents.data()), noises.shape(0),
+                       signals.shape(1), polynomials.data(), lmoments);
+}
+
+void noised_moments(Array<float> signals, Array<float> noises, Array<double> out) {
+  double* moments = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::noised_moments(signals.data(), signals.shape(0), noises.data(), noises.shape(0), signals.shape(1), moments);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
+  module.def("count_visits", &count_visits);
+  module.def("draw_noise", &draw_noise);
+  module.def("remove_slice_means", &remove_slice_means<float>).def("remove_slice_means", &remove_slice_means<double>);
+  module.def("weighted_modes", &weighted_modes<float>).def("weighted_modes", &weighted_modes<double>);
+  module.def("noised_power", &noised_power);
+  module.def("measure_extents", &measure_extents);
+  module.def("noised_lmoments", &noised_lmoments);
+  module.def("noised_moments", &noised_moments);
+  module.def("downsample", &downsample<float>);
+  module.def("downsample", &downsample<double>);
+  module.def("deposit_spline", &deposit_spline);
+  module.def("deposit_kernel", &deposit_kernel);
+  module.attr("KERNEL_NODES") = l21::kKernelNodes;
 }

@@ -1,0 +1,116 @@
+"""Estimators that are weighted sums of a sorted sample. The mathematics is in src/fortran."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from l21 import _hosking
+from l21.core.checks import Array, InputError
+from l21.core.chunks import spans
+from l21.statistics.sample_rows import deviations, fits_float64
+
+STORED_WEIGHTS = 2**19  # An estimator with more weights than this is not kept between calls.
+STREAMED_RANKS = 2**13
+
+
+def lmoment_weights(count: int, highest: int) -> Array:
+    """(highest, count) weights that take a sorted sample of `count` values to its unbiased l_1 .. l_highest."""
+    if count < highest:
+        raise InputError(f"too few values: an L-moment of order {highest} needs at least {highest}, got {count}")
+    return _weights(count, range(1, highest + 1), (0, 0), count)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Several weighted sums of the sorted values between two trimmed ends."""
+
+    weights: Array | None  # (sums, ranks); None for untrimmed L-moments whose weights are made as they are needed
+    totals: Array  # (sums,) what each gives for a sample of ones
+    orders: Array | None = None  # (sums,) for L-moments trimmed alike at both ends, whose weights stop at the middle
+    trim: tuple[int, int] = (0, 0)
+
+    def __call__(self, rows: Array) -> Array:
+        """(samples, values) in any order and of any real type -> (samples, sums)."""
+        # NumPy's sort is vectorised for native types of 32 bits and more.
+        dtype = np.float32 if rows.itemsize < 4 else rows.dtype.newbyteorder("=")
+        ordered = np.array(rows, dtype, order="C")
+        ordered.sort()
+        low, high = self.trim
+        if low or high:
+            if not np.isfinite(ordered[:, [0, -1]]).all():
+                return np.full((len(rows), len(self.totals)), np.nan)
+            ordered = ordered[:, low : ordered.shape[1] - high]
+        # The sums are taken about the value where the weights are centred: the median, unless the trims differ.
+        centres = ordered[:, ordered.shape[1] * (low + 1) // (low + high + 2)]
+        if fits_float64(ordered.dtype):
+            sums = self._sums(ordered, centres)
+        else:
+            sums = self._sums(deviations(ordered, centres), np.zeros(len(rows)))
+        if self.totals.any():
+            with np.errstate(invalid="ignore", over="ignore"):
+                sums += centres[:, None] * self.totals
+        return sums
+
+    def _sums(self, ordered: Array, centres: Array) -> Array:
+        if self.orders is None:
+            assert self.weights is not None
+            return _hosking.weighted_sums(ordered, centres, self.weights)
+        flipped = 1 - self.orders % 2
+        if self.weights is not None:
+            return _hosking.folded_sums(ordered, centres, self.weights, flipped)
+        count = ordered.shape[1]
+        parts = []
+        for ranks in spans((count + 1) // 2, STREAMED_RANKS):
+            weights = _hosking.legendre_weights(count, ranks.start, ranks.stop - ranks.start, self.orders.max())
+            mirrored = slice(max(count - ranks.stop, ranks.stop), count - ranks.start)
+            shell = np.concatenate([ordered[:, ranks], ordered[:, mirrored]], axis=1, dtype=np.float64)
+            parts.append(_hosking.folded_sums(shell, centres, weights[self.orders - 1], flipped))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.sum(parts, axis=0)
+
+
+def lmoment_estimator(count: int, orders: tuple[int, ...], trim: tuple[int, int]) -> Estimator:
+    """The unbiased L-moments of samples of `count` values."""
+    if count * len(orders) <= STORED_WEIGHTS:
+        return _stored_lmoment_estimator(count, orders, trim)
+    return _lmoment_estimator(count, orders, trim, streamed=_legendre_serves(count, orders, trim))
+
+
+def pwm_estimator(count: int, orders: Sequence[int], upper: bool, position: tuple[float, float] | None) -> Estimator:
+    """The probability-weighted moments E[X F^r] if `upper`, else E[X (1 - F)^r]."""
+    if position is None:
+        # (r + 1) E[X F^r] is the expected largest of r + 1 values, which is l_1 with the r lowest trimmed.
+        weights = np.stack([np.pad(_hosking.hahn_weights(count - r, 1, r, 0), (r, 0)) / (r + 1) for r in orders])
+    else:
+        a, b = position
+        weights = np.stack([_hosking.plotting_weights(count, r, a if upper else b - a - 1, b) for r in orders])
+    return Estimator(weights if upper else weights[:, ::-1].copy(), weights.sum(axis=1))
+
+
+def _lmoment_estimator(count: int, orders: tuple[int, ...], trim: tuple[int, int], streamed: bool = False) -> Estimator:
+    kept = count - sum(trim)
+    totals = np.equal(orders, 1).astype(np.float64)
+    if trim[0] != trim[1]:
+        return Estimator(_weights(count, orders, trim, kept), totals, trim=trim)
+    weights = None if streamed else _weights(count, orders, trim, (kept + 1) // 2)
+    return Estimator(weights, totals, np.array(orders, np.int64), trim)
+
+
+_stored_lmoment_estimator = lru_cache(maxsize=4)(_lmoment_estimator)
+
+
+def _weights(count: int, orders: Sequence[int], trim: tuple[int, int], ranks: int) -> Array:
+    """(orders, ranks) weights on the lowest ranks that trimming leaves."""
+    if _legendre_serves(count, orders, trim):
+        return _hosking.legendre_weights(count, 0, ranks, max(orders))[np.subtract(orders, 1)]
+    weights = np.empty((len(orders), ranks))
+    for row, order in zip(weights, orders, strict=True):
+        row[:] = _hosking.hahn_weights(count - sum(trim), order, *trim)[:ranks]
+    return weights
+
+
+def _legendre_serves(count: int, orders: Sequence[int], trim: tuple[int, int]) -> bool:
+    """Whether the quick recurrence over orders applies, and keeps its digits."""
+    return trim == (0, 0) and max(orders) <= 32 and max(orders) ** 2 <= 2 * count
