@@ -41,7 +41,9 @@ contains
       degree = real(order - 1, dp)
       span = 2*degree + real(low + high, dp)
       middle = (span - degree + 1)*real(order + low, dp)*real(kept - order, dp)/((span + 1)*(span + 2))
-      if (order > 1) middle = middle + degree*(span - degree + real(kept, dp))*(degree + real(high, dp))/(span*(span + 1))
+      if (order > 1) then
+         middle = middle + degree*(span - degree + real(kept, dp))*(degree + real(high, dp))/(span*(span + 1))
+      end if
       meeting = min(int(middle + 1, i8), kept)
 
       call run_inwards(kept, order, low, high, weights(:meeting))

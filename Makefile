@@ -1,0 +1,76 @@
+# Each target does its own set-up, in .venv. It needs Python 3.11 or later and a C++20 compiler.
+PYTHON ?= python3
+TESTS ?=
+KERNEL_TESTS ?= $(wildcard tests/cubes tests/instrument tests/statistics)
+BENCHMARKS ?= $(filter-out benchmarks/timing.py,$(wildcard benchmarks/*.py))
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+RUN := .venv/bin/python -m
+PIP := $(RUN) pip install --quiet --no-compile
+WITH_FORTRAN := FC=$$(sh tools/find-fortran) && export FC &&
+# Folders count too, so that removing a file is a change.
+SOURCES := pyproject.toml meson.build $(shell find python src -name __pycache__ -prune -o ! -name '.*' -print)
+CPP := $(wildcard src/cpp/*.cpp src/cpp/*.hpp)
+FORTRAN := $(wildcard src/fortran/*.f90)
+FPRETTIFY := .venv/bin/fprettify --line-length 120
+
+.PHONY: demo test lint format sanitize benchmarks install clean
+.NOTPARALLEL:
+
+demo: install
+	.venv/bin/l21 run --out demo
+
+test: install .venv/group-test
+	$(RUN) pytest $(TESTS)
+
+lint: install .venv/group-lint
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	.venv/bin/lint-imports
+	.venv/bin/clang-format --dry-run --Werror $(CPP)
+	.venv/bin/fortitude check --line-length 120 $(FORTRAN)
+	$(FPRETTIFY) --diff $(FORTRAN) > build/fortran.diff; cat build/fortran.diff; test ! -s build/fortran.diff
+	rm -rf build/warnings
+	$(WITH_FORTRAN) meson setup build/warnings --buildtype=plain --warnlevel=3 --werror \
+		-Dcpp_args=-Wshadow -Dfortran_std=f2018 > /dev/null
+	.venv/bin/ninja -C build/warnings --quiet
+
+format: .venv/group-lint
+	$(RUN) ruff format
+	.venv/bin/clang-format -i $(CPP)
+	$(FPRETTIFY) $(FORTRAN)
+
+# Python itself is not instrumented, so the sanitizer's library is loaded ahead of it, and its leaks are not ours.
+sanitize: install .venv/group-test
+	$(WITH_FORTRAN) $(PIP) --no-build-isolation --no-deps --upgrade --target build/sanitized . \
+		-Cbuild-dir=build/sanitize -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false \
+		-Csetup-args=-Doptimization=1 -Csetup-args=-Ddebug=true
+	PYTHONPATH=build/sanitized ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		$(RUN) pytest --capture=sys $(KERNEL_TESTS)
+
+benchmarks: install .venv/group-peers
+	for script in $(BENCHMARKS); do .venv/bin/python $$script || exit 1; done
+
+install: .venv/installed
+
+clean:
+	rm -rf .venv .toolchain build
+
+.venv/installed: .venv/group-build $(SOURCES)
+	@echo "Building l21 and installing what it needs. The first time takes a few minutes."
+	$(WITH_FORTRAN) $(PIP) --no-build-isolation -Cbuild-dir=build/release .
+	@touch $@
+
+.venv/group-%: pyproject.toml .venv/created
+	$(PIP) --group $*
+	@touch $@
+
+# Dependency groups need pip 25.1. Build folders remember the environment that made them, so they go with it.
+.venv/created:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "l21 needs Python 3.11 or later: make PYTHON=...")'
+	rm -rf build
+	$(PYTHON) -m venv .venv
+	$(PIP) --upgrade 'pip>=25.1'
+	@touch $@
