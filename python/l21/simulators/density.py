@@ -23,8 +23,10 @@ class Grid:
 
     def __init__(self, box: Box, dtype: np.dtype[Any]) -> None:
         self.box, self.dtype = box, dtype
-        x, y, z = (2 * math.pi * fft.fftfreq(count, side) for count, side in zip(box.cells, box.cell_size, strict=True))
-        self.mode_k = np.sqrt(x[:, None, None] ** 2 + y[:, None] ** 2 + z[: len(z) // 2 + 1] ** 2)
+        nx, ny, nz = box.cells
+        cycles = np.ix_(fft.fftfreq(nx), fft.fftfreq(ny), fft.rfftfreq(nz))  # in each cell
+        self.mode_k = 2 * math.pi * np.sqrt(sum((f / side) ** 2 for f, side in zip(cycles, box.cell_size, strict=True)))
+        self.cell_window = np.sinc(cycles[0]) * np.sinc(cycles[1]) * np.sinc(cycles[2])  # the mean over a cell
         # Modes within 1% of each other share an entry, so that a filter costs a few hundred values on any grid.
         steps, entries = np.unique(np.rint(np.log(np.maximum(self.mode_k, 1e-12)) / _LOG_K_STEP), return_inverse=True)
         self.k = np.exp(steps * _LOG_K_STEP)
@@ -47,7 +49,7 @@ class DensityFields:
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         box = grid.box
-        cells = np.sqrt(matter_power(box, grid.mode_k) / math.prod(box.cell_size))
+        cells = grid.cell_window * np.sqrt(matter_power(box, grid.mode_k) / math.prod(box.cell_size))
         regions = cells * top_hat(grid.mode_k * lagrangian_radius(box, REGION_MASS))
         # The correlation function at zero lag counts each mode as often as the real transform does.
         self.cell_variance, self.region_variance = (

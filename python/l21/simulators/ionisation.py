@@ -8,8 +8,9 @@ from l21.core.checks import Array
 from l21.simulators.cosmology import ATOMS_PER_BARYON, GIGAYEAR, HELIUM_DENSITY, HYDROGEN_DENSITY, top_hat
 from l21.simulators.density import Grid
 from l21.simulators.history import History
+from l21.simulators.star_formation import BRIGHTNESS
 
-IONISING_PHOTONS = 9000  # for each baryon in stars
+IONISING_PHOTONS = 4000 * BRIGHTNESS  # for each baryon in stars
 CLUMPING = 3.0
 LARGEST_RADIUS = 30.0  # Mpc/h, the mean free path in ionised gas
 

@@ -14,6 +14,7 @@ from l21.cubes.box import Box
 from l21.simulators import cosmology
 from l21.simulators.density import Grid
 from l21.simulators.history import LOOKBACK, MAPPED_STEPS, History, interpolation_weights
+from l21.simulators.star_formation import BRIGHTNESS
 
 
 class Band(NamedTuple):
@@ -24,13 +25,14 @@ class Band(NamedTuple):
     index: float
 
 
-SOFT, HARD = Band(200, 2000, 1.6), Band(2000, 10_000, 1.0)
+SOFT = Band(200, 2000, 1.6)  # active nuclei
+HARD = Band(1000, 10_000, 1.0)  # X-ray binaries, behind their hosts' gas
 XRAY_LUMINOSITY = 3.4e33  # W for a solar mass of stars a year, at fX = 1 (Furlanetto 2006)
 HEAT_FRACTION = 0.2  # of the absorbed energy, in gas that is 0.1% ionised (Shull and van Steenberg 1985)
 
 # Population II stars (Barkana and Loeb 2005): photons a baryon, and the slope of their number per unit frequency,
 # between frequencies in units of the Lyman limit.
-LYMAN_SPECTRUM = [(3 / 4, 8 / 9, 6520, -0.86), (8 / 9, 1, 3170, -9.0)]
+LYMAN_SPECTRUM = [(3 / 4, 8 / 9, 6520 * BRIGHTNESS, -0.86), (8 / 9, 1, 3170 * BRIGHTNESS, -9.0)]
 # The share of the photons absorbed in Lyman-n that end as Lyman-alpha, from n = 2 (Pritchard and Furlanetto 2006).
 _RECYCLED = [1, 0, 0.2609, 0.3078, 0.3259, 0.3353, 0.3410, 0.3448, 0.3476, *[0.355] * 13]
 _LYMAN_LIMIT = 3.2881e15  # Hz

@@ -17,9 +17,10 @@ from l21.core.streams import resolve_seed, stream
 from l21.cubes.box import Box, require_box
 from l21.cubes.suite import Suite, check_redshifts, collect_suite
 from l21.simulators import loreli
+from l21.simulators.cmfast import cmfast
 from l21.simulators.simulator import Simulator, own_function, semi_numerical
 
-SIMULATORS: dict[str, Callable[..., Simulator]] = {"semi-numerical": semi_numerical}
+SIMULATORS: dict[str, Callable[..., Simulator]] = {"semi-numerical": semi_numerical, "21cmfast": cmfast}
 DESIGNS = {"loreli-grid": loreli.loreli_grid, "loreli-interior": loreli.loreli_interior}
 
 _SEED_RANGE = 2**31  # fits a C int, and any library's seed

@@ -15,6 +15,8 @@ from l21.simulators.density import log_density
 from l21.simulators.history import History
 
 LOG_MASS_RANGE = (6.0, 11.0)
+# Ultraviolet light for a mass of stars, over that of ordinary Population II: as if none formed below 1.6 solar masses.
+BRIGHTNESS = 3.0
 
 # Sheth and Tormen (1999), whose barrier is that of spherical collapse times the root of 0.707.
 _BARRIER = 1.686 * math.sqrt(0.707)
