@@ -13,13 +13,18 @@ from .diagnostics.evaluation import evaluate as evaluate
 from .diagnostics.learning import learning_curve as learning_curve
 from .estimators.model import Model as Model
 from .estimators.training import train as train
+from .instrument.telescope import Telescope as Telescope
 from .sampling.posterior import Posterior as Posterior
 from .sampling.sampler import sample as sample
 from .simulators.brightness import brightness_temperature as brightness_temperature
 from .simulators.simulation import simulate as simulate
+from .statistics.observing import features as features
 from .statistics.sample_moments import lmoments as lmoments
 from .statistics.sample_moments import moments as moments
 from .statistics.sample_moments import probability_weighted_moments as probability_weighted_moments
+from .statistics.spectrum import power_spectrum as power_spectrum
+from .statistics.statistic import Statistic as Statistic
+from .statistics.summary import summarize as summarize
 from .study.loading import load as load
 
 __version__: str

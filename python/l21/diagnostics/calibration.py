@@ -1,0 +1,240 @@
+"""Simulation-based calibration: do the truths fall where the posteriors say they should?"""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from l21.core.checks import Array, InputError, finite_array, float_array, require_finite
+from l21.core.chunks import spans
+from l21.core.prior import Prior, require_prior
+from l21.core.streams import stream
+from l21.diagnostics.joint import JointRanks, joint_ranks
+from l21.diagnostics.ranks import Band, mean_p_value, normal_scores, rank_among, simultaneous_band, variance_p_value
+from l21.diagnostics.spread import Spread, check_spread, under_own_spread
+from l21.diagnostics.wording import aligned
+
+# Each test's chance of failing an exact posterior, over all parameters. The sum is kept below the promised 1%,
+# since the tails of the first two are approximate.
+LEVELS = {"bias": 0.002, "width": 0.0025, "shape": 0.0015, "data": 0.001, "distance": 0.0005, "correlation": 0.0005}
+_TELLING_BIAS = 0.2  # sigma. To pass, there must be cases enough to catch this more often than not.
+_LEAST_DRAWS = 19
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """What `calibrate` found. `bias`, `width` and their errors are (parameters,), and `ranks` (cases, parameters).
+
+    `bias` is how far the posteriors lie above the truth, in their own sigma. A `width` above 1 is too wide.
+    `faults` has a sentence for each test that failed, and `cautions` for whatever limits the verdict.
+    """
+
+    names: list[str]
+    draws: int
+    ranks: Array
+    bias: Array
+    bias_error: Array
+    width: Array
+    width_error: Array
+    band: Band
+    joint: JointRanks
+    p_values: dict[str, Array]
+    faults: list[str]
+    cautions: list[str]
+    verdict: str
+    spread_as_prior: bool | None = None
+
+    @property
+    def cases(self) -> int:
+        return len(self.ranks)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the verdict is what it is, in sentences."""
+        clean = (
+            f"No test at the 1% level finds a fault in {self.cases} cases. The largest bias is "
+            f"{np.abs(self.bias).max():.2f} sigma, and the widths are within {np.abs(self.width - 1).max():.0%}."
+        )
+        return [*(self.faults or [clean]), *self.cautions]
+
+    def rows(self) -> list[list[str]]:
+        """The bias and width of each parameter as text, under a row of headings."""
+        columns = zip(self.names, self.bias, self.bias_error, self.width, self.width_error, strict=True)
+        cells = [[name, f"{b:+.2f} ± {db:.2f}", f"{w:.2f} ± {dw:.2f}"] for name, b, db, w, dw in columns]
+        return [["parameter", "bias (sigma)", "width"], *cells]
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, for JSON."""
+        fitted = {key: plain(getattr(self, key)) for key in ("bias", "bias_error", "width", "width_error")}
+        return {
+            "verdict": self.verdict,
+            "reasons": self.reasons,
+            "cases": self.cases,
+            "draws": self.draws,
+            "parameters": self.names,
+            **fitted,
+            "p_values": {test: plain(values) for test, values in self.p_values.items()},
+            "spread_as_prior": self.spread_as_prior,
+        }
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Calibration: {self.verdict}", aligned(self.rows()), *self.reasons])
+
+
+def plain(values: ArrayLike) -> Any:
+    """Numbers as JSON holds them, with None for what is not finite."""
+    array = np.asarray(values, dtype=float)
+    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()
+
+
+def calibrate(
+    posterior: Any, truths: ArrayLike, *, x: ArrayLike | None = None, prior: Prior | None = None
+) -> Calibration:
+    """Test posteriors against the parameters that made their observations, `truths` (observations, parameters).
+
+    `posterior` is a Posterior, any object with `.samples`, or an (observations, draws, parameters) array. `x` and
+    `prior` stand in for its own. The verdict is "failed" for at most 1% of exact posteriors, and the same input
+    always gives the same result.
+    """
+    prior = getattr(posterior, "prior", None) if prior is None else require_prior(prior)
+    prior = prior if isinstance(prior, Prior) else None
+    x = getattr(posterior, "x", None) if x is None else x
+    samples, theta, x = _checked(getattr(posterior, "samples", posterior), truths, x, prior)
+    names = prior.names if prior else [f"parameter {column + 1}" for column in range(theta.shape[1])]
+    result = _run_tests(samples, theta, x, names)
+    doubts = [] if result.faults else _too_little_to_tell(samples, theta, x)
+    cautions = _flags(posterior, theta)
+    if prior is not None:
+        spread = check_spread(theta, prior)
+        amiss = spread.sentences(names)
+        for sentence in amiss:
+            warnings.warn(sentence, stacklevel=2)
+        if amiss and result.faults and _spread_explains(samples, theta, x, prior, spread):
+            doubts = ["The truths' spread can account for these faults: test on draws from the prior."]
+        result, cautions = replace(result, spread_as_prior=not amiss), amiss + cautions
+    return replace(result, cautions=cautions + doubts, verdict="inconclusive" if doubts else result.verdict)
+
+
+def _checked(given: Any, truths: ArrayLike, x: Any, prior: Prior | None) -> tuple[Array, Array, Array | None]:
+    samples, theta = float_array("the posterior's samples", given), finite_array("truths", truths)
+    if samples.ndim != 3 or samples.shape[1] < 2 or not samples.size:
+        raise InputError(
+            f"the posterior's samples must be (observations, draws, parameters), with 2 draws or more, "
+            f"got shape {samples.shape}"
+        )
+    require_finite("the posterior's samples (observation, draw, parameter)", samples)
+    cases, _, parameters = samples.shape
+    if theta.ndim == 1 and 1 in (cases, parameters) and theta.size == cases * parameters:
+        theta = theta.reshape(cases, parameters)
+    if theta.shape != (cases, parameters):
+        raise InputError(f"truths must be (observations, parameters) = {(cases, parameters)}, got {theta.shape}")
+    if prior is not None and len(prior.names) != parameters:
+        raise InputError(f"the samples have {parameters} parameters, but the prior has {', '.join(prior.names)}")
+    if x is None:
+        return samples, theta, None
+    x = finite_array("x", x)
+    if x.shape[:1] != (cases,):
+        raise InputError(f"x must have a row for each of {cases} observations, got shape {x.shape}")
+    return samples, theta, x.reshape(cases, -1)
+
+
+def _run_tests(samples: Array, truths: Array, x: Array | None, names: list[str]) -> Calibration:
+    """Every test on the ranks, taking the truths to be draws from the prior."""
+    cases, draws, parameters = samples.shape
+    generator = stream(0, "calibration")
+    ranks = np.concatenate([rank_among(truths[span], samples[span], generator) for span in spans(cases, 64)])
+    joint = joint_ranks(samples, truths, x, generator)
+    z = normal_scores(ranks, draws)
+    squares = (z - z.mean(axis=0)) ** 2
+    # One case has no scatter, and equal ranks have an infinite width.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variance = squares.sum(axis=0) / (cases - 1)
+        width = 1 / np.sqrt(variance)
+        width_error = width * squares.std(axis=0) / (2 * variance * np.sqrt(cases))
+    p_values = {
+        "bias": mean_p_value(ranks, draws),
+        "width": variance_p_value(ranks, draws) if cases > 1 else np.ones(parameters),
+        # One-sided: a fault can only bring the truth closer to where the data put it.
+        "data": special.ndtr(-normal_scores(joint.data, joint.draws).mean() * np.sqrt(cases)),
+        "distance": mean_p_value(joint.distance, joint.draws),
+        "correlation": mean_p_value(joint.products, joint.draws),
+    }
+    band = simultaneous_band(cases, draws, LEVELS["shape"] / parameters)
+    fitted = -z.mean(axis=0), np.sqrt(variance / cases), width, width_error
+    result = Calibration(names, draws, ranks, *fitted, band, joint, p_values, [], [], "passed")
+    faults = _faults(result)
+    return replace(result, faults=faults, verdict="failed") if faults else result
+
+
+def _faults(result: Calibration) -> list[str]:
+    failed = {test: values * np.size(values) < LEVELS[test] for test, values in result.p_values.items()}
+    faults = []
+    for column, name in enumerate(result.names):
+        bias, width = result.bias[column], result.width[column]
+        ways = []
+        if failed["bias"][column]:
+            ways.append(f"{abs(bias):.2f} ± {result.bias_error[column]:.2f} sigma too {'high' if bias > 0 else 'low'}")
+        if failed["width"][column] and np.isfinite(width):
+            size = f"{width:.2f} ± {result.width_error[column]:.2f}"
+            ways.append(f"too {'wide' if width > 1 else 'narrow'} ({size} of the right width)")
+        if not ways and (failed["width"][column] or not result.band.holds(result.ranks[:, column])):
+            ways.append("of the wrong shape: the truths' ranks are not uniform")
+        if ways:
+            faults.append(f"The posteriors of {name} are {' and '.join(ways)}.")
+    if failed["distance"]:
+        far = result.joint.distance.mean() > result.joint.draws / 2
+        faults.append(f"Over all parameters together, the posteriors are too {'narrow' if far else 'wide'}.")
+    if failed["correlation"].any():
+        a, b = result.joint.pairs[np.argmin(result.p_values["correlation"])]
+        faults.append(
+            f"The posteriors' correlations are wrong, most of all of {result.names[a]} with {result.names[b]}."
+        )
+    if failed["data"]:
+        faults.append("The posteriors' errors can be predicted from the observations, so they miss or misuse the data.")
+    return faults
+
+
+def _too_little_to_tell(samples: Array, truths: Array, x: Array | None) -> list[str]:
+    """Why finding no fault is not yet a pass."""
+    cases, draws, parameters = samples.shape
+    needed = int(np.ceil((special.ndtri(LEVELS["bias"] / parameters / 2) / _TELLING_BIAS) ** 2))
+    if cases < needed:
+        return [f"That is too few cases to tell: a bias of {_TELLING_BIAS} sigma shows only from about {needed}."]
+    if draws < _LEAST_DRAWS:
+        return [f"{draws} draws a posterior are too few to tell: use {_LEAST_DRAWS} at least, and better hundreds."]
+    if x is None and np.all(samples[:, :200].var(axis=1, ddof=1).mean(axis=0) > 0.85 * truths.var(axis=0)):
+        return [
+            "The posteriors are about as wide as the prior. Only the observations can show if that is right: give x."
+        ]
+    return []
+
+
+def _flags(posterior: Any, truths: Array) -> list[str]:
+    """What the sampler flagged, and whether cases repeat."""
+    converged, outside = (getattr(posterior, flag, None) for flag in ("converged", "outside"))
+    counts = {
+        "posteriors did not converge": 0 if converged is None else np.count_nonzero(np.logical_not(converged)),
+        "observations lie outside what the model was trained on": 0 if outside is None else np.count_nonzero(outside),
+        "truths repeat an earlier one; if they share a simulation, the errors here are too small": (
+            len(truths) - len(np.unique(truths, axis=0))
+        ),
+    }
+    return [f"{count} of {len(truths)} {what}." for what, count in counts.items() if count]
+
+
+def _spread_explains(samples: Array, truths: Array, x: Array | None, prior: Prior, spread: Spread) -> bool:
+    """Whether the faults go once the posteriors are given the truths' own spread as their prior."""
+    inside = ~spread.outside
+    if inside.mean() < 0.5:
+        return False
+    # Ranks on a grid of truths prove nothing.
+    columns = [column for column in range(truths.shape[1]) if column not in spread.gridded]
+    if not columns:
+        return True
+    draws = samples[inside, :: -(-samples.shape[1] // 1000)]
+    draws = under_own_spread(draws, truths[inside], prior, spread, stream(0, "own spread"))
+    names = [prior.names[column] for column in columns]
+    return not _run_tests(draws[..., columns], truths[inside][:, columns], x if x is None else x[inside], names).faults

@@ -1,0 +1,199 @@
+"""Which statistics constrain the parameters best."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from l21.core.checks import InputError, unknown_name
+from l21.diagnostics.bootstrap import Estimate
+from l21.diagnostics.evaluation import Evaluation
+from l21.diagnostics.scores import Combination, Contrast, Score, combinations, contrast, described, score
+from l21.diagnostics.wording import aligned, listed
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+VERDICT_COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Each set's `scores`, `contrasts[a][b]` of every set a against every other b, and the `combinations`.
+
+    Volumes and widths are over `parameters`. The information is always over all parameters.
+    """
+
+    parameters: list[str]
+    cases: int
+    scores: dict[str, Score]
+    contrasts: dict[str, dict[str, Contrast]]
+    combinations: dict[str, Combination]
+
+    @property
+    def ranking(self) -> list[str]:
+        """The sets by falling information. Unlike the volume, it cannot be raised by overconfidence."""
+        information = np.array([entry.information.value for entry in self.scores.values()])
+        return [list(self.scores)[index] for index in np.argsort(-information, kind="stable")]
+
+    @property
+    def winner(self) -> str | None:
+        """The set that gains significantly more information than each other, unless it fails calibration."""
+        best, *others = self.ranking
+        return best if others and not self._rivals() and self.scores[best].calibration.verdict != "failed" else None
+
+    @property
+    def headline(self) -> str:
+        """The answer in one sentence."""
+        best, *others = self.ranking
+        verdict = self.scores[best].calibration.verdict
+        if not others:
+            return f"{_quoted(best)} gains {self.scores[best].information:.2f} nat over the prior; {_TRUST[verdict]}."
+        if self._rivals():
+            return f"No clear winner: {self.cases} cases cannot tell {_quoted(best)} from {_quoted(*self._rivals())}."
+        if verdict == "failed":
+            return f"No winner yet: {_quoted(best)} gains the most information, but {_TRUST[verdict]}."
+        return f"{_quoted(best)} wins, {'and' if verdict == 'passed' else 'but'} {_TRUST[verdict]}."
+
+    @property
+    def answer(self) -> list[str]:
+        """The headline, then by how much, whether that is significant, and whether to trust it."""
+        return [self.headline, *self._margins(), *self._volume_warning(), *self._combining(), *self._trust()]
+
+    def rows(self, *, widths: bool = True) -> list[list[str]]:
+        """The paper's Table 1 as text, with a row for each set under a row of headings."""
+        power = math.floor(math.log10(min(entry.volume.value for entry in self.scores.values())))
+        shown = self.parameters if widths else []
+        rows = [["statistics", "information (nat)", f"volume (1e{power})", *(f"sd {name}" for name in shown)]]
+        for name in self.ranking:
+            entry = self.scores[name]
+            sizes = [rounded(entry.volume, 10.0**power), *(rounded(entry.widths[parameter]) for parameter in shown)]
+            rows.append([name, f"{entry.information:.2f}", *sizes])
+        verdicts = ["calibration", *(self.scores[name].calibration.verdict for name in self.ranking)]
+        return [[*row[:3], verdict, *row[3:]] for row, verdict in zip(rows, verdicts, strict=True)]
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, for JSON."""
+        return {"answer": self.answer, "winner": self.winner, "ranking": self.ranking} | described(vars(self))
+
+    def __repr__(self) -> str:
+        return "\n".join([aligned(self.rows()), "", *self.answer])
+
+    def __rich__(self) -> "RenderableType":
+        """The headline table and the answer, for `rich.print`. Text objects keep users' names from being markup."""
+        from rich import box, console, table, text
+
+        headings, *rows = self.rows(widths=False)
+        grid = table.Table(*(table.Column(text.Text(cell), overflow="fold") for cell in headings), box=box.SIMPLE_HEAD)
+        for *cells, verdict in rows:
+            grid.add_row(*map(text.Text, cells), text.Text(verdict, VERDICT_COLOURS[verdict]))
+        headline, *rest = self.answer
+        return console.Group(grid, text.Text(headline, "bold"), *map(text.Text, rest))
+
+    def _rivals(self) -> list[str]:
+        """The sets that the best one does not significantly beat."""
+        best, *others = self.ranking
+        return [other for other in others if not self.contrasts[best][other].information.low > 0]
+
+    def _margins(self) -> Iterator[str]:
+        best, *others = self.ranking
+        if others:
+            yield f"{_quoted(best)} gains {self.scores[best].information:.2f} nat over the prior."
+        for other in others:
+            margin = self.contrasts[best][other]
+            yield (
+                f"Against {_quoted(other)} that is {margin.information:+.2f} nat "
+                f"({'' if margin.information.low > 0 else 'not '}significant), "
+                f"and its posterior volume is {_size(margin.shrinkage)}."
+            )
+
+    def _volume_warning(self) -> Iterator[str]:
+        """Why the smallest volume, which readers look at first, is not a win."""
+        tightest = min(self.scores, key=lambda name: self.scores[name].volume.value)
+        if len(self.scores) > 1 and tightest != self.winner:
+            flaws = ["fails calibration"] if self.scores[tightest].calibration.verdict == "failed" else []
+            unbeaten = [other for other, margin in self.contrasts[tightest].items() if not margin.information.low > 0]
+            flaws += [f"gains no measurable information over {_quoted(*unbeaten)}"] if unbeaten else []
+            yield (
+                f"{_quoted(tightest)} has the smallest volume, but it {listed(flaws)}. "
+                "Overconfidence also shrinks a volume, so that alone settles nothing."
+            )
+
+    def _combining(self) -> Iterator[str]:
+        for name, combination in self.combinations.items():
+            parts = f"{'each of ' if len(combination.parts) > 1 else ''}{_quoted(*combination.parts)}"
+            share = combination.share_improved
+            yield f"{_quoted(name)} gives a smaller volume than {parts} in {share:.0%} of the cases."
+
+    def _trust(self) -> Iterator[str]:
+        calibrations = {name: self.scores[name].calibration for name in self.ranking}
+        for verdict, words in (("passed", "passes"), ("inconclusive", "is inconclusive")):
+            if names := [name for name, result in calibrations.items() if result.verdict == verdict]:
+                yield f"Calibration {words} for {_quoted(*names)}."
+        for name, result in calibrations.items():
+            if result.verdict == "failed":
+                more = f" The calibration lists {len(result.faults) - 1} more." if len(result.faults) > 1 else ""
+                yield f"Calibration fails for {_quoted(name)}. {result.faults[0]}{more}"
+        if any(result.spread_as_prior is False for result in calibrations.values()):
+            yield "The test simulations are not spread as the prior says, which distorts calibration and information."
+
+
+_TRUST = {
+    "passed": "its posteriors pass calibration",
+    "failed": "its posteriors fail calibration",
+    "inconclusive": "its calibration is inconclusive",
+}
+
+
+def _quoted(*names: str) -> str:
+    return listed(f'"{name}"' for name in names)
+
+
+def _size(shrinkage: Estimate) -> str:
+    if shrinkage.low > 1:
+        return f"{rounded(shrinkage)} times smaller"
+    if shrinkage.high < 1:
+        return f"{rounded(shrinkage, shrinkage.value**2)} times larger"
+    return f"not measurably different (a ratio of {rounded(shrinkage, shrinkage.value**2)})"
+
+
+def rounded(estimate: Estimate, unit: float = 1.0) -> str:
+    """A positive estimate in this unit, to three figures."""
+    value, error = estimate.value / unit, estimate.error / unit
+    if not 1e-4 <= value < 1e5:
+        return f"{value:.2e} ± {error:.1e}"
+    decimals = max(0, 2 - math.floor(math.log10(value)))
+    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+
+
+def compare(evaluations: Mapping[str, Evaluation], parameters: str | Sequence[str] | None = None) -> Comparison:
+    """Compare evaluations on the same test simulations, with volumes and widths over `parameters` (default all)."""
+    if not isinstance(evaluations, Mapping) or not evaluations:
+        raise InputError("compare needs a dict of at least one evaluation, such as {'power': l21.evaluate(...)}")
+    first_name, first = next(iter(evaluations.items()))
+    for name, evaluation in evaluations.items():
+        if not isinstance(name, str) or not isinstance(evaluation, Evaluation):
+            raise InputError(f"compare needs names and what l21.evaluate returns, got {name!r}: {type(evaluation)}")
+        if evaluation.prior != first.prior:
+            raise InputError(f"{name!r} and {first_name!r} have different priors: {evaluation.prior}, {first.prior}")
+        if not np.array_equal(evaluation.truths, first.truths):
+            raise InputError(
+                f"{name!r} and {first_name!r} were tested on different simulations ({len(evaluation)} and "
+                f"{len(first)}). Evaluate them on one table with one seed, so that the cases pair up."
+            )
+    chosen = _chosen(parameters, first.prior.names)
+    scores = {name: score(evaluation, chosen) for name, evaluation in evaluations.items()}
+    contrasts = {a: {b: contrast(scores[a], scores[b]) for b in scores if b != a} for a in scores}
+    return Comparison(chosen, len(first), scores, contrasts, combinations(scores))
+
+
+def _chosen(parameters: str | Sequence[str] | None, names: list[str]) -> list[str]:
+    chosen = names if parameters is None else [parameters] if isinstance(parameters, str) else list(parameters)
+    for name in chosen:
+        if name not in names:
+            raise unknown_name("parameter", name, names)
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise InputError(f"name at least one parameter, and each only once, got {chosen}")
+    return list(chosen)

@@ -1,0 +1,163 @@
+"""A model tried on simulations that it never saw."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from l21.core.checks import Array, InputError, real_array, whole_number
+from l21.core.prior import Prior
+from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings
+from l21.core.streams import resolve_seed, stream
+from l21.core.table import Table
+from l21.diagnostics.calibration import Calibration, calibrate
+from l21.sampling.posterior import Posterior
+
+if TYPE_CHECKING:
+    from l21.estimators.model import Model
+
+DRAWS = 1000  # plenty for ranks and volumes, and 4000 cases of 5 parameters then take 160 MB
+
+
+@dataclass(eq=False, repr=False)
+class Evaluation:
+    """A posterior for each test simulation, its true parameters, and the log posterior density at them.
+
+    `truths` is (cases, parameters) and `log_posterior` (cases,), in physical units. `statistics` names what the model
+    saw, which tells `compare` which evaluations combine others.
+    """
+
+    posterior: Posterior
+    truths: Array
+    log_posterior: Array
+    statistics: Sequence[str] = ()
+    settings: Settings = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.truths = self.prior.check_theta(self.truths, "truths")
+        self.log_posterior = real_array("log_posterior", self.log_posterior).astype(np.float64, copy=False)
+        self.statistics = list(self.statistics)
+        if not (len(self.posterior),) == self.truths.shape[:1] == self.log_posterior.shape:
+            raise InputError(
+                f"{len(self.posterior)} posteriors need as many truths and log posteriors, "
+                f"got shapes {self.truths.shape} and {self.log_posterior.shape}"
+            )
+        _require_any_inside(self.truths, self.prior)
+
+    def __len__(self) -> int:
+        return len(self.truths)
+
+    @property
+    def prior(self) -> Prior:
+        return self.posterior.prior
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        return calibrate(self.posterior, self.truths)
+
+    @property
+    def inside(self) -> Array:
+        """(cases,): whether the prior allows each truth. Only those cases count towards the information."""
+        return np.isfinite(self.prior.log_prob(self.truths))
+
+    @property
+    def gains(self) -> Array:
+        """log posterior - log prior in nats, at each truth inside the prior."""
+        return (self.log_posterior[self.inside] - self.prior.log_prob(self.truths[self.inside])).reshape(-1)
+
+    @property
+    def information(self) -> float:
+        """The mean gain over the prior in nats. No posterior can expect more than the exact one."""
+        return float(self.gains.mean())
+
+    @property
+    def information_error(self) -> float:
+        """The standard error of `information`."""
+        gains = self.gains
+        return float(gains.std(ddof=1) / np.sqrt(len(gains))) if len(gains) > 1 and np.isfinite(gains).all() else np.inf
+
+    def save(self, path: PathLike) -> None:
+        """Write the evaluation as one HDF5 file."""
+        with create_record(path, "evaluation", self.settings) as file:
+            self.posterior.write(file)
+            file["truths"], file["log_posterior"] = self.truths, self.log_posterior
+            file["statistics"] = np.array([name.encode() for name in self.statistics], dtype="S")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Evaluation":
+        """The evaluation in a file."""
+        with open_record(path, "evaluation") as file:
+            statistics = [name.decode() for name in file["statistics"]]
+            return cls(
+                Posterior.read(file), file["truths"][:], file["log_posterior"][:], statistics, read_settings(file)
+            )
+
+    def __repr__(self) -> str:
+        return f"<Evaluation of {len(self)} cases: {self.information:.2f} ± {self.information_error:.2f} nat>"
+
+    def __str__(self) -> str:
+        gain = f"{self.information:.2f} ± {self.information_error:.2f} nat"
+        return f"Information over the prior: {gain} in {len(self)} cases\n{self.calibration}"
+
+
+def evaluate(
+    model: "Model",
+    table: Table,
+    *,
+    seed: int | None = None,
+    draws: int = DRAWS,
+    cases: int | None = None,
+    **sampling: Any,
+) -> Evaluation:
+    """Infer from one observation of each simulation in `table`, or of at most `cases` chosen at random.
+
+    One seed picks the same simulations and the same noise for every model, so that their results pair up. Other
+    options, such as `threads` and `preset`, go to `model.infer`.
+    """
+    if not hasattr(model, "infer"):
+        raise InputError(f"model must be what l21.train returns, got {type(model).__name__}")
+    seed, table = resolve_seed(seed), require_table(table)
+    if cases is not None and whole_number("cases", cases) < len(table):
+        table = table.subset(np.sort(stream(seed, "cases").permutation(len(table))[:cases]))
+    _check_fit(model, table)
+    _check_unseen(model, table)
+    posterior = model.infer(table.observations(model.statistics, seed=seed), draws=draws, seed=seed, **sampling)
+    log_posterior = model.log_posterior(table.theta, posterior)
+    settings = posterior.settings | {"evaluation": {"seed": seed, "cases": len(table), "draws": draws}}
+    return Evaluation(posterior, table.theta, log_posterior, model.statistics, settings)
+
+
+def require_table(table: object) -> Table:
+    """`table`, if it is one."""
+    if not isinstance(table, Table):
+        raise InputError(f"table must be an l21.Table (l21.summarize makes one of a suite), got {type(table).__name__}")
+    return table
+
+
+def _require_any_inside(truths: Array, prior: Prior) -> None:
+    if not np.isfinite(prior.log_prob(truths)).any():
+        raise InputError(f"every truth lies outside {prior}: check the units and the order of the parameters")
+
+
+def _check_fit(model: "Model", table: Table) -> None:
+    """Refuse a table that does not hold what the model takes."""
+    if table.prior.names != model.prior.names:
+        raise InputError(f"the model's parameters are {model.prior.names}, but the table's are {table.prior.names}")
+    for name in table.check_names(model.statistics):
+        if tuple(table.shapes[name]) != tuple(model.shapes[name]):
+            raise InputError(f"the model takes {name!r} of shape {model.shapes[name]}, got {table.shapes[name]}")
+    _require_any_inside(table.theta, model.prior)
+    outside = np.count_nonzero(~model.prior.contains(table.theta))
+    if outside:
+        warnings.warn(
+            f"{outside} of {len(table)} test simulations lie outside the model's prior. "
+            "Their log posterior is -inf, and the information leaves them out.",
+            stacklevel=3,
+        )
+
+
+def _check_unseen(model: "Model", table: Table) -> None:
+    """Warn of simulations that training saw, which flatter a model."""

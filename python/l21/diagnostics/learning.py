@@ -1,0 +1,88 @@
+"""Whether more simulations would help."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from l21.core.checks import InputError, finite_array, whole_number
+from l21.core.progress import progress
+from l21.core.streams import resolve_seed, stream
+from l21.core.table import Table
+from l21.diagnostics.bootstrap import Estimate, bootstrap
+from l21.diagnostics.evaluation import evaluate, require_table
+
+_NEGLIGIBLE = 0.1  # nat
+
+
+@dataclass(frozen=True, repr=False)
+class LearningCurve:
+    """The held-out `information` after training on each number of `simulations`, and the last step's paired `gain`."""
+
+    statistics: list[str]
+    simulations: list[int]
+    information: list[Estimate]
+    gain: Estimate
+    cases: int
+    seed: int
+
+    @property
+    def more_would_help(self) -> bool | None:
+        """None where the test cases cannot tell."""
+        if self.gain.low > 0 and self.gain.value > _NEGLIGIBLE:
+            return True
+        return False if self.gain.high < 2 * _NEGLIGIBLE else None
+
+    @property
+    def answer(self) -> str:
+        """The conclusion in words."""
+        conclusion = {
+            True: "More simulations would probably help",
+            False: "More simulations would probably add little",
+            None: f"{self.cases} test cases cannot tell whether more simulations would help",
+        }[self.more_would_help]
+        *_, before, last = self.simulations
+        return f"{conclusion}: going from {before} to {last} changed the information by {self.gain:+.2f} nat."
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, for JSON."""
+        estimates = {"information": [point.describe() for point in self.information], "gain": self.gain.describe()}
+        return vars(self) | estimates | {"more_would_help": self.more_would_help, "answer": self.answer}
+
+    def __repr__(self) -> str:
+        points = zip(self.simulations, self.information, strict=True)
+        return "\n".join([*(f"{count} simulations: {point:.2f} nat" for count, point in points), self.answer])
+
+
+def learning_curve(
+    table: Table,
+    statistics: str | Sequence[str] | None = None,
+    *,
+    test: Table | float = 0.2,
+    shares: Sequence[float] = (0.25, 0.5, 1),
+    cases: int | None = 500,
+    seed: int | None = None,
+    draws: int = 250,
+    threads: int | None = None,
+    **training: Any,
+) -> LearningCurve:
+    """Train on nested `shares` of the simulations, and score every model on the same held-out observations.
+
+    `test` is a table of other simulations, or how many of `table`'s to hold out. Other options go to `l21.train`.
+    """
+    from l21.estimators.training import train
+
+    seed, names = resolve_seed(seed), require_table(table).check_names(statistics)
+    whole_number("draws", draws, least=2)
+    rest, held_out = (table, test) if isinstance(test, Table) else table.split(test, seed)
+    sizes = sorted({round(share * len(rest)) for share in finite_array("shares", shares).ravel().tolist()})
+    if len(sizes) < 2 or sizes[0] < 1 or sizes[-1] > len(rest):
+        raise InputError(f"shares must give two or more sizes from 1 to {len(rest)} simulations, got {sizes}")
+    order = stream(seed, "learning curve").permutation(len(rest))
+    gains = []
+    with progress("Learning curve", len(sizes), "models") as bar:
+        for size in sizes:
+            model = train(rest.subset(sorted(order[:size])), names, seed=seed, threads=threads, **training)
+            gains.append(evaluate(model, held_out, seed=seed, draws=draws, cases=cases, threads=threads).gains)
+            bar.update(1)
+    information = [bootstrap(gain) for gain in gains]
+    return LearningCurve(names, sizes, information, bootstrap(gains[-1] - gains[-2]), len(gains[-1]), seed)

@@ -1,0 +1,15 @@
+"""Small pieces of the sentences that the diagnostics write."""
+
+from collections.abc import Iterable, Sequence
+
+
+def listed(items: Iterable[str]) -> str:
+    """The items as "a", "a and b" or "a, b and c"."""
+    *rest, last = items
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of cells as plain text in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
