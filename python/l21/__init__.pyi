@@ -14,6 +14,8 @@ from .diagnostics.learning import learning_curve as learning_curve
 from .estimators.model import Model as Model
 from .estimators.training import train as train
 from .instrument.telescope import Telescope as Telescope
+from .report import plots as plots
+from .report.page import write_report as write_report
 from .sampling.posterior import Posterior as Posterior
 from .sampling.sampler import sample as sample
 from .simulators.brightness import brightness_temperature as brightness_temperature

@@ -6,6 +6,8 @@
 #include <optional>
 
 #include "dispatch.hpp"
+#include "metropolis.hpp"
+#include "proposal_fit.hpp"
 #include "noise.hpp"
 #include "noised_lmoments.hpp"
 #include "noised_pixels.hpp"
@@ -126,9 +128,47 @@ void noised_moments(Array<float> signals, Array<float> noises, Array<double> out
   l21::noised_moments(signals.data(), signals.shape(0), noises.data(), noises.shape(0), signals.shape(1), moments);
 }
 
+void bind_sampling(py::module_& module) {
+  using l21::Numbers, l21::Proposal, l21::Support;
+  module.def("tune", [](int i, double v) { l21::TUNE[i] = v; });
+  py::class_<Support>(module, "Support").def(py::init<Numbers, Numbers, std::vector<Numbers>, Numbers, Numbers>());
+  py::class_<Proposal>(module, "Proposal")
+      .def(py::init([](const Support& support, Array<double> theta, Array<double> weights,
+                       std::optional<Array<double>> log_target, Index most, std::uint64_t key) {
+        py::gil_scoped_release release;
+        return l21::fit_proposal(support, theta.data(), weights.data(), log_target ? log_target->data() : nullptr,
+                                 weights.size(), most, key);
+      }))
+      .def("__len__", [](const Proposal& proposal) { return proposal.components.size(); })
+      .def("log_density",
+           [](const Proposal& proposal, Array<double> theta) {
+             Array<double> result(theta.shape(0));
+             py::gil_scoped_release release;
+             proposal.log_density(theta.data(), theta.shape(0), result.mutable_data());
+             return result;
+           })
+      .def("draw", [](const Proposal& proposal, std::uint64_t key, Array<double> theta, Array<double> log_density) {
+        py::gil_scoped_release release;
+        const Index tries = proposal.draw(key, log_density.size(), theta.mutable_data());
+        proposal.log_density(theta.data(), log_density.size(), log_density.mutable_data());
+        return tries;
+      });
+  module.def("metropolis", [](Array<double> walkers, Array<double> proposed, Array<double> here, Array<double> there,
+                              Array<double> slack, double beta, Array<double> path) {
+    py::gil_scoped_release release;
+    return l21::metropolis(walkers.data(), proposed.data(), here.data(), there.data(), slack.data(), beta,
+                           path.shape(1), path.shape(0), path.shape(2), path.shape(3), path.mutable_data());
+  });
+  module.def("tempering_step", [](Array<double> shortfall, double most, double share) {
+    py::gil_scoped_release release;
+    return l21::tempering_step(shortfall.data(), shortfall.shape(0), shortfall.shape(1), most, share);
+  });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
+  bind_sampling(module);
   module.def("count_visits", &count_visits);
   module.def("draw_noise", &draw_noise);
   module.def("remove_slice_means", &remove_slice_means<float>).def("remove_slice_means", &remove_slice_means<double>);

@@ -1,15 +1,18 @@
 """Work cut into independent chunks, and run on threads."""
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from l21.core.checks import whole_number
 
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
+
+_worker = threading.local()
 
 
 def thread_count(threads: int | None) -> int:
@@ -25,17 +28,20 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def map_chunks(work: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int | None) -> Iterator[Result]:
+def map_chunks(
+    work: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads: int | None
+) -> Generator[Result, None, None]:
     """`work(chunk)` for each chunk, in order, with only a few results held at a time.
 
-    Ctrl-C takes effect when the running chunks end, so a chunk should take well under a second.
+    Ctrl-C takes effect when the running chunks end, so a chunk that may take a second calls `checkpoint`.
     """
     chunks = list(chunks)
     workers = min(thread_count(threads), len(chunks))
     if workers <= 1:
         yield from map(work, chunks)
         return
-    pool = ThreadPoolExecutor(workers)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "abandoned", abandoned))
     pending: deque[Future[Result]] = deque()
     try:
         for chunk in chunks:
@@ -45,7 +51,14 @@ def map_chunks(work: Callable[[Chunk], Result], chunks: Iterable[Chunk], threads
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def checkpoint() -> None:
+    """End the running chunk if its result is no longer wanted."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError
 
 
 def run_chunks(work: Callable[[Chunk], object], chunks: Iterable[Chunk], threads: int | None) -> None:

@@ -1,5 +1,6 @@
 """A set of simulations: their parameters, and a cube at each redshift."""
 
+import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from l21.core.checks import Array, InputError, finite_array, float_array, require_finite
 from l21.core.prior import Prior, require_prior
+from l21.core.room import require_room
 from l21.core.splitting import simulation_indices, split_simulations
 from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings
 from l21.core.stored_array import StoredArray, row_spans, take_rows
@@ -105,6 +107,7 @@ def collect_suite(
 ) -> Suite:
     """The suite of up to `most` simulations that arrive as (theta, cubes) batches, streamed to `out` if given."""
     shape = (most, len(redshifts), *box.cells)
+    require_room("the suite", math.prod(shape) * np.dtype(dtype).itemsize, out, remedy="" if out else "give out=")
     theta, count = np.empty((most, len(prior.names))), 0
     with ExitStack() as stack:
         if out is None:

@@ -1,0 +1,26 @@
+"""Refusing, before any work, a request that cannot fit."""
+
+import os
+import shutil
+from pathlib import Path
+
+from l21.core.checks import InputError
+from l21.core.storage import PathLike
+
+
+def require_room(what: str, size: int, out: PathLike | None = None, *, remedy: str = "") -> None:
+    """Refuse `size` bytes that are more than the memory, or than the free disk where `out` will be written."""
+    if out is None:
+        available, where = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "of memory in this machine"
+    else:
+        folder = next(folder for folder in [Path(out).absolute(), *Path(out).absolute().parents] if folder.is_dir())
+        available, where = shutil.disk_usage(folder).free, f"free in {folder}"
+    if size > available:
+        problem = f"{what} would take {format_bytes(size)}, but there is {format_bytes(available)} {where}"
+        raise InputError(f"{problem}: {remedy}" if remedy else problem)
+
+
+def format_bytes(size: float) -> str:
+    """Such as "1.5 GiB"."""
+    power = min(max(0, (int(size).bit_length() - 1) // 10), 5)
+    return f"{size / 1024**power:,.{1 if power else 0}f} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"

@@ -1,0 +1,175 @@
+"""An interferometer: thermal noise after McQuinn et al. (2006), a Gaussian beam and a cut at short baselines."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, finite_array, positive_number, require_finite, whole_number
+from l21.core.chunks import run_chunks, spans
+from l21.core.room import require_room
+from l21.core.streams import resolve_seed, stream, stream_key
+from l21.cubes.box import HUBBLE_DISTANCE, LIGHT_SPEED, REST_FREQUENCY, Box, require_box
+from l21.instrument.coverage import baselines_per_cell
+from l21.instrument.response import NoiseStream, Response
+from l21.instrument.sensitivity import read_sefd, temperature_per_area
+from l21.instrument.stations import LAYOUTS, SKA_LOW_LATITUDE, read_stations
+
+_CELLS_A_CHUNK = 2**21
+
+
+class Telescope:
+    """The defaults are the set-up of Semelin et al. (2025).
+
+    layout: "ska-low-2016", "ska-low-aa4", "ska-low-aastar", or a text file or array of stations
+    hours: in all, observed in tracks of `track` hours through the zenith
+    beam: FWHM in arcmin, or None
+    uv_cut: cells nearer the origin than this many wavelengths are not observed
+    sefd: a text file or array of MHz and Jy, in place of the paper's Tsys and Ae
+    uncertainty: the fractional error of the noise level, which each realisation then draws anew
+    coordinates: "east-north-up" (metres) or "longitude-latitude" (degrees), where a layout does not say
+    latitude: in degrees; that of SKA-Low unless the layout gives its own
+    """
+
+    def __init__(
+        self,
+        layout: Any = "ska-low-2016",
+        hours: float = 100,
+        beam: float | None = 6.0,
+        *,
+        track: float = 8,
+        uv_cut: float = 30,
+        polarisations: int = 1,
+        sefd: Any = None,
+        uncertainty: float = 0,
+        coordinates: str | None = None,
+        latitude: float | None = None,
+    ) -> None:
+        stations, own_latitude = read_stations(layout, coordinates)
+        if latitude is None:
+            latitude = SKA_LOW_LATITUDE if own_latitude is None else own_latitude
+        # Past __setattr__: the responses already computed depend on all of these.
+        self.__dict__.update(
+            layout=os.fspath(layout) if isinstance(layout, str | os.PathLike) else None,
+            stations=stations,
+            hours=positive_number("hours", hours),
+            beam=positive_number("beam", 0 if beam is None else beam, or_zero=True),
+            track=_at_most(12, "track", positive_number("track", track)),
+            uv_cut=positive_number("uv_cut", uv_cut, or_zero=True),
+            polarisations=_at_most(2, "polarisations", whole_number("polarisations", polarisations)),
+            sefd=None if sefd is None else read_sefd(sefd),
+            uncertainty=_at_most(0.5, "uncertainty", positive_number("uncertainty", uncertainty, or_zero=True)),
+            latitude=_at_most(90, "latitude", float(finite_array("latitude", latitude))),
+            _responses={},
+        )
+
+    layout: str | None
+    stations: Array
+    hours: float
+    beam: float
+    track: float
+    uv_cut: float
+    polarisations: int
+    sefd: Array | None
+    uncertainty: float
+    latitude: float
+    _responses: dict[tuple[Box, float], Response]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a Telescope cannot be changed: make a new one with {name}={value!r}")
+
+    def noise(
+        self, box: Box, redshift: float, count: int = 1, seed: int | None = None, *, threads: int | None = None
+    ) -> Array:
+        """(count, nx, ny, nz) float32 in mK. One seed gives independent noise at each redshift."""
+        count, cells = whole_number("count", count, least=0), math.prod(require_box(box).cells)
+        require_room(f"{count} noise cubes", 4 * count * cells)
+        draw = self.noise_stream(box, redshift, count, resolve_seed(seed))
+        cubes = np.empty((count, *box.cells), np.float32)
+        run_chunks(lambda span: draw(span, cubes[span]), spans(count, _CELLS_A_CHUNK // cells), threads)
+        return cubes
+
+    def filter(self, cubes: ArrayLike, box: Box, redshift: float, *, threads: int | None = None) -> Array:
+        """Cubes (..., nx, ny, nz) through the beam and the uv coverage, with no noise."""
+        response, values = self.response(box, redshift), box.check_cubes(cubes)
+        require_finite("cubes", values)
+        flat = values.reshape(-1, *box.cells)
+        filtered = np.empty(flat.shape, flat.dtype)
+
+        def work(span: slice) -> None:
+            filtered[span] = response.filter(flat[span])
+
+        run_chunks(work, spans(len(flat), _CELLS_A_CHUNK // 8 // math.prod(box.cells)), threads)
+        return filtered.reshape(values.shape)
+
+    def noise_rms(self, box: Box, redshift: float) -> float:
+        """The noise of one voxel in mK."""
+        return float(np.linalg.norm(self.response(box, redshift).deviation.astype(float)))
+
+    def coverage(self, box: Box, redshift: float) -> Array:
+        """(nx, ny) in FFT order: the baseline-seconds in each uv cell, before the uv cut."""
+        wavelength = LIGHT_SPEED / REST_FREQUENCY * (1 + positive_number("redshift", redshift))
+        cells_per_metre = _angles(require_box(box), redshift) / wavelength
+        baselines = baselines_per_cell(self.stations, self.latitude, self.track, cells_per_metre, box.cells[:2])
+        return baselines * self.hours * 3600
+
+    def response(self, box: Box, redshift: float) -> Response:
+        """The beam and the noise in each uv cell."""
+        place = (require_box(box), positive_number("redshift", redshift))
+        if place not in self._responses:
+            self._responses[place] = self._response(*place)
+        return self._responses[place]
+
+    def noise_stream(self, box: Box, redshift: float, count: int, seed: int, *position: int) -> NoiseStream:
+        """`count` noise cubes that are drawn when asked for. Each position and redshift has a stream of its own."""
+        response, here = self.response(box, redshift), (*position, round(float(redshift) * 1e6))
+        levels = np.ones(count, np.float32)
+        if self.uncertainty:
+            # Half of the variance is common to all redshifts, as an error of gain is, and half is each one's own.
+            common = stream(seed, "common noise level", *position).standard_normal(count)
+            own = stream(seed, "noise level", *here).standard_normal(count)
+            levels[:] = np.exp(self.uncertainty * (common + own) / np.sqrt(2))
+        return NoiseStream(response.deviation, box.cells, stream_key(seed, "noise", *here), levels)
+
+    def describe(self) -> dict[str, Any]:
+        """Plain data, from which `Telescope(**description)` builds the same telescope with no other file."""
+        names = ("hours", "beam", "track", "uv_cut", "polarisations", "uncertainty", "latitude")
+        own_layout = {"layout": self.stations.tolist(), "coordinates": "east-north-up"}
+        return {
+            **({"layout": self.layout} if self.layout in LAYOUTS else own_layout),
+            **{name: getattr(self, name) for name in names},
+            "sefd": None if self.sefd is None else self.sefd.tolist(),
+        }
+
+    def __repr__(self) -> str:
+        layout = repr(self.layout) if self.layout else f"<{len(self.stations)} stations>"
+        return f"Telescope({layout}, hours={self.hours:g}, beam={self.beam:g})"
+
+    def _response(self, box: Box, redshift: float) -> Response:
+        seconds, angles = self.coverage(box, redshift), _angles(box, redshift)
+        u, v = (np.fft.fftfreq(count, angle / count) for count, angle in zip(box.cells, angles, strict=False))
+        length = np.hypot(u[:, None], v)
+        observed = (seconds > 0) & (length >= self.uv_cut) & (length > 0)
+        if not observed.any():
+            raise InputError(f"{self} has no baseline that this box's grid can hold at z = {redshift:g}: {box}")
+        beam_sigma = np.radians(self.beam / 60) / np.sqrt(8 * np.log(2))
+        transfer = observed * np.exp(-2 * (np.pi * beam_sigma * length) ** 2)
+
+        frequency = REST_FREQUENCY / (1 + redshift)
+        channel = frequency / (1 + redshift) * box.expansion_rate(redshift) * box.cell_size[2] / HUBBLE_DISTANCE
+        kelvin = (LIGHT_SPEED / frequency) ** 2 * temperature_per_area(frequency, self.sefd) / angles.prod()
+        samples = self.polarisations * channel * np.where(observed, seconds, 1)
+        return Response(transfer, (1e3 * kelvin / np.sqrt(samples) * transfer).astype(np.float32))
+
+
+def _angles(box: Box, redshift: float) -> Array:
+    """The two sides of the box on the sky, in radians."""
+    return np.array(box.size[:2]) / box.comoving_distance(redshift)
+
+
+def _at_most(limit: float, what: str, value: Any) -> Any:
+    if abs(value) > limit:
+        raise InputError(f"{what} can be at most {limit}, got {value}")
+    return value

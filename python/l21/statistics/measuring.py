@@ -1,0 +1,52 @@
+"""The one piece of code that turns cubes into features."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from l21 import _native
+from l21.core.checks import Array
+from l21.core.chunks import checkpoint, spans
+from l21.cubes.box import Box
+from l21.instrument.response import Response
+from l21.statistics.statistic import Statistic
+
+# Noise cubes are made this many cells at a time: enough to hide Python's overhead, few enough to stay in the cache.
+_NOISE_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Measurer:
+    """Statistics on one grid. Every cube that it is given has had its slice means removed."""
+
+    statistics: Sequence[Statistic]
+    box: Box
+
+    def of_cubes(self, cubes: Array) -> list[Array]:
+        """For each statistic, (cubes, ...)."""
+        silence = np.zeros((1, *self.box.cells), np.float32)
+        return [values[:, 0] for values in self.of_sums(cubes, lambda span: silence, slice(0, 1))]
+
+    def of_sums(self, signals: Array, noise: Callable[[slice], Array], realisations: slice) -> list[Array]:
+        """For each statistic, (signals, realisations, ...): every signal plus every cube of `noise(realisations)`."""
+        first = realisations.start
+        batches = []
+        with np.errstate(over="ignore"):  # the caller refuses values that are not finite
+            prepared = [statistic.prepare(signals, self.box) for statistic in self.statistics]
+            for span in spans(realisations.stop - first, _NOISE_CELLS // math.prod(self.box.cells)):
+                checkpoint()
+                noises = noise(slice(first + span.start, first + span.stop))
+                batches.append([add_noise(noises) for add_noise in prepared])
+        return [np.concatenate(parts, axis=1) for parts in zip(*batches, strict=True)]
+
+
+def centred(cubes: Array, response: Response | None = None) -> Array:
+    """Cubes (count, nx, ny, nz) in float64, less the mean of each slice, and through the telescope if one is given."""
+    values = np.empty(cubes.shape)
+    _native.remove_slice_means(np.ascontiguousarray(cubes), values)
+    if response is not None:
+        for cube in values:
+            cube[...] = response.filter(cube)
+    return values

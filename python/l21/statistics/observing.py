@@ -1,0 +1,157 @@
+"""The features of an observed or mock set of cubes, made exactly as a table's were."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, require_finite
+from l21.core.streams import resolve_seed
+from l21.cubes.box import Box
+from l21.instrument.noise_level import measure_noise_level
+from l21.instrument.telescope import Telescope
+from l21.statistics.measuring import Measurer, centred
+from l21.statistics.registry import BUILT_IN, StatisticLike, resolve_statistics
+from l21.statistics.statistic import Statistic
+
+_REDSHIFT_TOLERANCE = 0.011  # redshifts are usually written with two decimals
+_SIZE_TOLERANCE = 0.005
+_CHECKED_OBSERVATIONS = 16
+
+
+class NoiseLevelWarning(UserWarning):
+    """An observation's noise is not at the level that the model was trained on."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a table's features were made, from the settings that it and its models carry."""
+
+    box: Box
+    redshifts: list[float]
+    telescope: Telescope | None
+    noise: str  # "telescope", "bank" or "none"
+
+    @classmethod
+    def of(cls, like: Any) -> "Setup":
+        summary = getattr(like, "settings", {}).get("summary")
+        if summary is None:
+            raise InputError("like must be a table made by l21.summarize, or a model trained on one")
+        telescope = None if summary["telescope"] is None else Telescope(**summary["telescope"])
+        return cls(Box(**summary["box"]), summary["redshifts"], telescope, summary["noise"])
+
+    def stack(self, cubes: Sequence[Any]) -> Array:
+        """(redshifts, nx, ny, nz) from what `read_cube` gives, in any order. Another box or redshift is refused."""
+        for cube in cubes:
+            if not self.box.matches(cube.box, _SIZE_TOLERANCE):
+                raise InputError(f"the model needs {_in_words(self.box)}, but a cube has {_in_words(cube.box)}")
+        found = [cube.redshift for cube in cubes]
+        if None in found:
+            raise InputError(f"every cube must have its redshift, to be matched with the model's {self.redshifts}")
+        if len(found) != len(self.redshifts) or not np.allclose(
+            sorted(found), sorted(self.redshifts), rtol=0, atol=_REDSHIFT_TOLERANCE
+        ):
+            raise InputError(f"the model needs one cube at each of z = {self.redshifts}, got z = {found}")
+        places = np.argsort(np.argsort(self.redshifts, kind="stable"))
+        return np.stack([cubes[index].data for index in np.argsort(found, kind="stable")[places]])
+
+    def noise_levels(self, cubes: Array) -> list[tuple[float, float]]:
+        """At each redshift, the noise of one observation over the model's, and the error of its logarithm."""
+        if self.noise != "telescope" or self.telescope is None:
+            return []
+        responses = [self.telescope.response(self.box, redshift) for redshift in self.redshifts]
+        return [measure_noise_level(cube, self.box, response) for cube, response in zip(cubes, responses, strict=True)]
+
+    def noise_mismatch(self, cubes: Array) -> str | None:
+        """In words, if one observation's noise is plainly not the model's."""
+        levels = self.noise_levels(cubes)
+        allowed = self.telescope.uncertainty if self.telescope else 0
+        if all(abs(np.log(max(level, 1e-9))) <= np.hypot(4 * error, 3 * allowed) for level, error in levels):
+            return None
+        found = ", ".join(f"{level:.3f} at z = {z:g}" for (level, _), z in zip(levels, self.redshifts, strict=True))
+        return (
+            f"the observation's noise is not the model's: the ratio of their rms is {found}. A few per cent biases a "
+            "posterior. Check that the cubes have the beam and noise in them, or train with a Telescope that has "
+            "the right hours, or an uncertainty that covers this"
+        )
+
+
+def features(
+    cubes: Any,
+    *,
+    like: Any,
+    observed: bool,
+    seed: int | None = None,
+    noise: ArrayLike | None = None,
+    statistics: Sequence[StatisticLike] = (),
+    check_noise: bool = True,
+) -> Array:
+    """The `x` of these cubes for a model or table: (features,), or (observations, features) for a batch.
+
+    `cubes` is (redshifts, nx, ny, nz) in mK, a batch of those, or a list of what `read_cube` gives. If `observed`,
+    beam and noise are already in them, and their noise level is checked. If not, both are applied here, from `seed`.
+    A model trained on a bank needs `noise` for that, shaped as `cubes`. `statistics` supplies any that are your own.
+    """
+    if not isinstance(observed, bool | np.bool_):
+        raise InputError(f"observed must be True (beam and noise are in the cubes) or False, got {observed!r}")
+    setup = Setup.of(like)
+    measurer = Measurer(_needed(list(like.shapes), statistics), setup.box)
+    batch, single = _batch("cubes", cubes, setup)
+    if observed and noise is not None:
+        raise InputError("noise is for cubes that have none yet, but observed=True says that these have")
+    if not observed and (noise is None) == (setup.noise == "bank"):
+        raise InputError(
+            "this model was trained on a bank of noise cubes, so cubes with no noise need noise= as well"
+            if noise is None
+            else "noise= is only for a model trained on a bank of noise cubes"
+        )
+    added = None if noise is None else _batch("noise", noise, setup)[0]
+    if added is not None and added.shape != batch.shape:
+        raise InputError(f"noise must have the cubes' shape {batch.shape}, got {added.shape}")
+    if observed and check_noise:
+        for mismatch in filter(None, map(setup.noise_mismatch, batch[:_CHECKED_OBSERVATIONS])):
+            warnings.warn(mismatch, NoiseLevelWarning, stacklevel=2)
+            break
+
+    seed, telescope, rows = resolve_seed(seed), None if observed else setup.telescope, []
+    for observation, given in enumerate(batch):
+        fields = np.empty(given.shape)
+        for index, redshift in enumerate(setup.redshifts):
+            response = None if telescope is None else telescope.response(setup.box, redshift)
+            fields[index] = centred(given[None, index], response)[0]
+            if added is not None:
+                fields[index] += centred(added[observation, None, index])[0]
+            elif telescope is not None:
+                fields[index] += telescope.noise_stream(setup.box, redshift, 1, seed, observation)(slice(0, 1))[0]
+        rows.append(np.concatenate([values.ravel() for values in measurer.of_cubes(fields)]))
+    x = np.stack(rows)
+    require_finite("the features", x)
+    return x[0] if single else x
+
+
+def _batch(what: str, cubes: Any, setup: Setup) -> tuple[Array, bool]:
+    """(observations, redshifts, nx, ny, nz), and whether it was given as one observation."""
+    listed = cubes if isinstance(cubes, list | tuple) else [cubes]
+    if listed and all(hasattr(cube, "redshift") for cube in listed):
+        cubes = setup.stack(listed)
+    values = setup.box.check_cubes(cubes, what)
+    shape = (len(setup.redshifts), *setup.box.cells)
+    if values.ndim > 5 or (1, *values.shape)[-4:] != shape or values.size == 0:
+        raise InputError(f"{what} must have shape {shape}, one for each of z = {setup.redshifts}, got {values.shape}")
+    require_finite(what, values)
+    return values.reshape(-1, *shape), values.ndim < 5
+
+
+def _needed(names: list[str], own: Sequence[StatisticLike]) -> list[Statistic]:
+    known = BUILT_IN | {statistic.name: statistic for statistic in (resolve_statistics(own) if own else [])}
+    for name in names:
+        if name not in known:
+            raise InputError(f"{name!r} is not a built-in statistic: give its function in statistics=[...]")
+    return [known[name] for name in names]
+
+
+def _in_words(box: Box) -> str:
+    return f"{' x '.join(map(str, box.cells))} cells over {' x '.join(f'{side:.5g}' for side in box.size)} Mpc/h"

@@ -1,0 +1,36 @@
+"""The statistics that have a name, and the way from what users list to Statistic objects."""
+
+from collections.abc import Callable, Sequence
+
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, choose
+from l21.statistics.pixel_lmoments import LMOMENTS
+from l21.statistics.pixel_moments import MOMENTS
+from l21.statistics.power import POWER
+from l21.statistics.statistic import Statistic
+
+BUILT_IN = {statistic.name: statistic for statistic in (POWER, LMOMENTS, MOMENTS)}
+
+StatisticLike = str | Statistic | Callable[[Array], ArrayLike]
+
+
+def resolve_statistics(given: StatisticLike | Sequence[StatisticLike]) -> list[Statistic]:
+    """Each entry is a built-in name, a Statistic, or a function of a batch of cubes."""
+    statistics = [_resolve(entry) for entry in (given if isinstance(given, list | tuple) else [given])]
+    names = [statistic.name for statistic in statistics]
+    if not names or len(set(names)) < len(names):
+        raise InputError(f"name at least one statistic, and each only once, got {names}")
+    return statistics
+
+
+def _resolve(entry: object) -> Statistic:
+    if isinstance(entry, Statistic):
+        statistic = entry
+    elif callable(entry):
+        statistic = Statistic(getattr(entry, "__name__", type(entry).__name__), lambda cubes, box: entry(cubes))
+    else:
+        return choose("statistic", entry, BUILT_IN)
+    if BUILT_IN.get(statistic.name, statistic) is not statistic:
+        raise InputError(f"{statistic.name!r} is the name of a built-in statistic: give yours another")
+    return statistic

@@ -1,0 +1,66 @@
+"""The spherically averaged power spectrum of any cubes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, finite_array, require_finite
+from l21.core.chunks import run_chunks, spans, thread_count
+from l21.cubes.box import Box, require_box
+from l21.statistics.shells import default_edges, shells
+
+
+@dataclass(frozen=True)
+class PowerSpectrum:
+    """`delta2` (..., bins) in mK^2, the mean `k` of each bin and its `edges` in h/Mpc, and its number of `modes`."""
+
+    delta2: Array
+    k: Array
+    edges: Array
+    modes: Array
+
+
+def power_spectrum(
+    cubes: ArrayLike, box: Box, edges: ArrayLike | None = None, *, threads: int | None = None
+) -> PowerSpectrum:
+    """The mean of k^3 P / 2 pi^2 over the modes in each bin [low, high), for cubes (..., nx, ny, nz) as given.
+
+    The default edges rise by sqrt 2 from the fundamental to Nyquist. No bin holds k = 0, and one with no modes is NaN.
+    """
+    values = require_box(box).check_cubes(cubes)
+    require_finite("cubes", values)
+    limits = _checked_edges(box, edges)
+    binned = shells(box, limits, 2)
+    if not binned.modes.any():
+        raise InputError(f"no mode of {box} lies between the edges {limits[0]:g} and {limits[-1]:g} h/Mpc")
+    flat = values.reshape(-1, *box.cells)
+    delta2 = np.empty((len(flat), len(binned.modes)))
+    workers = thread_count(threads) if len(flat) == 1 and values.size > 2**19 else 1
+
+    def work(span: slice) -> None:
+        # A large mean would otherwise leak rounding errors into every mode.
+        shifted = np.subtract(flat[span], flat[span, :1, :1, :1], dtype=np.float64)
+        parts = scipy.fft.rfftn(shifted, axes=(1, 2, 3), workers=workers).view(np.float64)
+        np.square(parts, out=parts)
+        for row, squares in enumerate(parts, span.start):
+            power = squares[..., ::2] + squares[..., 1::2]
+            power *= binned.weights
+            delta2[row] = np.bincount(binned.bins.ravel(), power.ravel(), len(limits))[:-1]
+
+    run_chunks(work, spans(len(flat), 2**17 // int(np.prod(box.cells))), threads)
+    delta2[:, binned.modes == 0] = np.nan
+    shape = (*values.shape[:-3], len(binned.modes))
+    return PowerSpectrum(delta2.reshape(shape), binned.k.copy(), np.array(limits), binned.modes.copy())
+
+
+def _checked_edges(box: Box, edges: ArrayLike | None) -> tuple[float, ...]:
+    if edges is None:
+        if len(default := default_edges(box)) < 2:
+            raise InputError(f"{box} has too few cells for the default bins: give edges")
+        return default
+    given = finite_array("edges", edges)
+    if given.ndim != 1 or len(given) < 2 or given[0] < 0 or (np.diff(given) <= 0).any():
+        raise InputError(f"edges must be at least two rising wavenumbers in h/Mpc, got {given.tolist()}")
+    return tuple(given.tolist())
