@@ -183,13 +183,14 @@ def compare(evaluations: Mapping[str, Evaluation], parameters: str | Sequence[st
                 f"{name!r} and {first_name!r} were tested on different simulations ({len(evaluation)} and "
                 f"{len(first)}). Evaluate them on one table with one seed, so that the cases pair up."
             )
-    chosen = _chosen(parameters, first.prior.names)
+    chosen = chosen_parameters(parameters, first.prior.names)
     scores = {name: score(evaluation, chosen) for name, evaluation in evaluations.items()}
     contrasts = {a: {b: contrast(scores[a], scores[b]) for b in scores if b != a} for a in scores}
     return Comparison(chosen, len(first), scores, contrasts, combinations(scores))
 
 
-def _chosen(parameters: str | Sequence[str] | None, names: list[str]) -> list[str]:
+def chosen_parameters(parameters: str | Sequence[str] | None, names: list[str]) -> list[str]:
+    """The parameters that the user means: all of `names` for None."""
     chosen = names if parameters is None else [parameters] if isinstance(parameters, str) else list(parameters)
     for name in chosen:
         if name not in names:

@@ -1,0 +1,163 @@
+"""The report: one HTML page that needs no other file, and its figures as PDF."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from l21 import __version__
+from l21.core.checks import InputError
+from l21.core.progress import progress
+from l21.core.storage import PathLike, replacing, to_json
+from l21.cubes.suite import Suite
+from l21.diagnostics.comparison import Comparison, compare
+from l21.diagnostics.evaluation import Evaluation
+from l21.diagnostics.learning import LearningCurve
+from l21.report import plots
+from l21.report.plots import style
+from l21.report.plots.comparison import featured
+from l21.report.plots.training import History
+
+_MOST_CORNER_PANELS = 60
+_PIXELS_AN_INCH = 100
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """A figure as the page holds it."""
+
+    name: str
+    svg: str
+    width: int
+    height: int
+
+
+def write_report(
+    out_dir: PathLike,
+    evaluations: Mapping[str, Evaluation],
+    *,
+    comparison: Comparison | None = None,
+    histories: Mapping[str, History] | None = None,
+    suite: Suite | None = None,
+    observed: ArrayLike | None = None,
+    learning_curve: LearningCurve | None = None,
+    settings: Mapping[str, Any] | None = None,
+    notes: Sequence[str] = (),
+) -> Path:
+    """Write `report.html` and a PDF of each figure into `out_dir`, and return the page's path.
+
+    `histories` holds each set's `model.history`. `observed` is `suite.cubes[0]` as the telescope sees it. `settings`
+    default to those that the evaluations carry, and `notes` are sentences to show under the answer.
+    """
+    comparison = compare(evaluations) if comparison is None else comparison
+    if list(comparison.scores) != list(evaluations):
+        raise InputError(f"the comparison is of {list(comparison.scores)}, but the evaluations of {list(evaluations)}")
+    examples = _examples(comparison)
+    drawings = dict(_drawings(evaluations, comparison, examples))
+    if histories:
+        drawings["training_curves"] = partial(plots.training_curves, histories)
+    if learning_curve is not None:
+        drawings["learning_curve"] = partial(plots.learning_curve, learning_curve)
+    if suite is not None:
+        drawings["pixel_distributions"] = partial(plots.pixel_distributions, suite)
+        drawings["slices"] = partial(plots.slices, suite, observed)
+    pictures = {}
+    with progress("Drawing", len(drawings), "figures") as bar:
+        for name, draw in drawings.items():
+            pictures[name] = _publish(draw(), name, Path(out_dir))
+            bar.update(1)
+
+    first = next(iter(evaluations.values()))
+    if settings is None:
+        settings = {name: evaluation.settings for name, evaluation in evaluations.items()}
+    page = _template().render(
+        comparison=comparison,
+        featured=featured(comparison) if len(evaluations) > 1 else None,
+        pictures=pictures,
+        examples=examples,
+        learning_curve=learning_curve,
+        observed=observed is not None,
+        notes=[notes] if isinstance(notes, str) else notes,
+        folds=first.settings.get("evaluation", {}).get("folds"),
+        prior=list(_flattened(first.prior.describe())),
+        settings={key: list(_flattened(value)) for key, value in _grouped(settings).items()},
+        colours={name: style.colour(index) for index, name in enumerate(evaluations)},
+        version=__version__,
+    )
+    path = Path(out_dir) / "report.html"
+    with replacing(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    return path
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html")
+
+
+def _examples(comparison: Comparison) -> dict[int, str]:
+    """Cases for corner plots, each with its description. They are picked by a rule, so as not to flatter."""
+    if len(comparison.scores) > 1:
+        name, (other, *_) = featured(comparison)
+        order = np.argsort(comparison.scores[name].case_volumes / comparison.scores[other].case_volumes)
+        measure = f'the volume with "{name}" over that with "{other}"'
+    else:
+        order, measure = np.argsort(next(iter(comparison.scores.values())).case_volumes), "the volume"
+    size = len(comparison.parameters)
+    count = max(1, 2 * _MOST_CORNER_PANELS // (size * (size + 1)))
+    percentiles = sorted((50, 95, 5, 25)[: 4 if count >= 4 else min(count, 2)])
+    return {int(order[len(order) * share // 100]): f"at the {share}th percentile of {measure}" for share in percentiles}
+
+
+def _drawings(
+    evaluations: Mapping[str, Evaluation], comparison: Comparison, examples: Mapping[int, str]
+) -> Iterator[tuple[str, Callable[[], Figure]]]:
+    """The figures that need only the evaluations."""
+    if len(evaluations) > 1:
+        for draw in (plots.overview, plots.volume_ratios, plots.width_ratios):
+            yield draw.__name__, partial(draw, comparison)
+    yield "rank_histograms", partial(plots.rank_histograms, evaluations)
+    yield "rank_distributions", partial(plots.rank_distributions, evaluations)
+    posteriors = {name: evaluation.posterior for name, evaluation in evaluations.items()}
+    truths = next(iter(evaluations.values())).truths
+    for number, case in enumerate(examples, 1):
+        corner = partial(plots.corner, posteriors, case, truth=truths[case], parameters=comparison.parameters)
+        yield f"corner_{number}", corner
+
+
+def _publish(figure: Figure, name: str, folder: Path) -> _Picture:
+    plots.save(figure, folder / f"{name}.pdf")
+    svg = io.BytesIO()
+    style.write(figure, svg, "svg")
+    width, height = (round(inches * _PIXELS_AN_INCH) for inches in figure.get_size_inches())
+    return _Picture(name, base64.b64encode(svg.getvalue()).decode(), width, height)
+
+
+def _grouped(settings: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """The settings in sections, with the loose ones first."""
+    loose = {key: value for key, value in settings.items() if not isinstance(value, Mapping)}
+    sections = {key: value for key, value in settings.items() if isinstance(value, Mapping) and value}
+    return ({"general": loose | dict(sections.pop("general", {}))} if loose else {}) | sections
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Dotted keys, and their values as text."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value if isinstance(value, str) else to_json(value)

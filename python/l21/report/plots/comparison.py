@@ -1,0 +1,98 @@
+"""One set of statistics against the others."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from l21.core.checks import Array, InputError
+from l21.diagnostics.comparison import Comparison
+from l21.report.plots.style import GOOD, GREY, INK, SHADE, colour, fitted, line, log_ticks, panels, styled
+
+
+@styled()
+def overview(comparison: Comparison) -> Figure:
+    """Each set's information and median volume with 95% intervals. An open marker has failed calibration."""
+    names = comparison.ranking
+    labels = [fitted(name, 2.4) for name in names]
+    margins = (0.35 + 0.075 * max(map(len, labels)), 0.3)
+    figure, axes = panels(2, size=(2.7, 0.2 + 0.3 * len(names)), gap=(0.35, 0), margins=margins)
+    for row, name in enumerate(names):
+        entry, color = comparison.scores[name], colour(list(comparison.scores).index(name))
+        face = "white" if entry.calibration.verdict == "failed" else color
+        for panel, estimate in zip(axes, (entry.information, entry.volume), strict=True):
+            panel.axhline(row, color=SHADE, linewidth=0.8, zorder=0)
+            if np.isfinite(estimate.error):
+                panel.plot([estimate.low, estimate.high], [row, row], color=color)
+            panel.plot(estimate.value, row, "o", color=color, markerfacecolor=face)
+    axes[0].set(xlabel="information, nat (more is better)", ylim=(len(names) - 0.4, -0.6))
+    axes[0].set_yticks(range(len(names)), labels)
+    axes[1].set(xlabel="median volume (less is tighter)", xscale="log", ylim=axes[0].get_ylim(), yticks=[])
+    log_ticks(axes[1].xaxis, *axes[1].get_xlim())
+    return figure
+
+
+def featured(comparison: Comparison) -> tuple[str, list[str]]:
+    """The most informative combination and its two best parts, or without one, the best set and the next two."""
+    if len(comparison.scores) < 2:
+        raise InputError("ratios need a comparison of two sets of statistics or more")
+    ranking, combinations = comparison.ranking, comparison.combinations
+    name = next((name for name in ranking if name in combinations), ranking[0])
+    others = combinations[name].parts if name in combinations else ranking[1:]
+    return name, [other for other in ranking if other in others][:2]
+
+
+@styled()
+def volume_ratios(comparison: Comparison) -> Figure:
+    """The paper's Figure 5: each case's volume with a combination of statistics, over that with each part."""
+    name, others = featured(comparison)
+    scores = comparison.scores
+    figure, (panel,) = panels(1, size=(3.6, 3.6 if len(others) == 2 else 2.2), legend=_legend(comparison))
+    ratios = np.array([scores[name].case_volumes / scores[other].case_volumes for other in others])
+    _draw_ratios(panel, ratios, [fitted(other, 2.6) for other in others], "volume", _colour(comparison))
+    return figure
+
+
+@styled()
+def width_ratios(comparison: Comparison) -> Figure:
+    """The paper's Figure 6: the same for each parameter's standard deviation."""
+    name, others = featured(comparison)
+    scores = comparison.scores
+    figure, axes = panels(len(comparison.parameters), size=(1.8, 1.8), gap=(0.8, 0.9), legend=_legend(comparison))
+    ratios = np.array([scores[name].case_widths / scores[other].case_widths for other in others])
+    for column, (panel, parameter) in enumerate(zip(axes, comparison.parameters, strict=True)):
+        labels = [fitted(other, 1.7) for other in others]
+        _draw_ratios(panel, ratios[..., column], labels, fitted(parameter, 1.4), _colour(comparison))
+    return figure
+
+
+def _colour(comparison: Comparison) -> str:
+    return colour(list(comparison.scores).index(featured(comparison)[0]))
+
+
+def _legend(comparison: Comparison) -> list:
+    return [(featured(comparison)[0], line(_colour(comparison), marker="o", markersize=4, linestyle=""))]
+
+
+def _draw_ratios(panel: Axes, ratios: Array, others: list[str], what: str, color: str) -> None:
+    """A scatter plot of `ratios` (others, cases) against two others, or a histogram against one."""
+    low, high = np.quantile(ratios, [0.003, 0.997])
+    low, high = np.exp(np.log([min(low, 0.8), max(high, 1.25)]) * 1.1)
+    shown = np.clip(ratios, low, high)  # outliers sit on the frame
+    panel.set(xscale="log", xlim=(low, high), xlabel=f"over {others[0]}")
+    panel.set_title(f"{what}: {np.all(ratios < 1, axis=0).mean():.0%} tighter")
+    log_ticks(panel.xaxis, low, high)
+    panel.axvline(1, color=INK, linewidth=0.7)
+    if len(others) == 1:
+        panel.axvspan(low, 1, color=GOOD, linewidth=0, zorder=0)
+        panel.stairs(*np.histogram(shown[0], np.geomspace(low, high, 31)), fill=True, color=color, alpha=0.8)
+        panel.set_ylabel("cases")
+        return
+    panel.set(yscale="log", ylim=(low, high), ylabel=f"over {others[1]}")
+    log_ticks(panel.yaxis, low, high)
+    panel.add_patch(Rectangle((low, low), 1 - low, 1 - low, color=GOOD, linewidth=0, zorder=0))
+    panel.axhline(1, color=INK, linewidth=0.7)
+    panel.plot([low, high], [low, high], ":", color=GREY, linewidth=0.8)
+    cases = ratios.shape[1]
+    alpha = float(np.clip(15 / np.sqrt(cases), 0.2, 0.8))
+    panel.plot(*shown, "o", color=color, markersize=3, markeredgewidth=0, alpha=alpha, rasterized=cases > 1000)

@@ -1,0 +1,160 @@
+"""Corner plots."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from l21.core.checks import Array, InputError, finite_array, whole_number
+from l21.core.prior import Prior
+from l21.diagnostics.comparison import chosen_parameters
+from l21.report.plots.style import INK, add_axes, add_legend, colour, fitted, line, set_lines, styled
+from l21.sampling.posterior import Posterior
+
+_BINS = 80
+_KERNELS = (0.3, 0.15, 0.07, 0.03)  # in standard deviations of the draws
+_GAP, _LEFT, _BOTTOM = 0.06, 0.85, 0.8  # inches
+
+
+@styled()
+def corner(
+    posteriors: Posterior | Mapping[str, Posterior],
+    observation: int = 0,
+    *,
+    truth: ArrayLike | None = None,
+    parameters: Sequence[str] | None = None,
+) -> Figure:
+    """The paper's Figure 4: one observation's marginals, and the regions that hold 68% of each pair.
+
+    A single Posterior also gets its 95% regions, and each parameter's median and 68% interval.
+    """
+    named = dict(posteriors) if isinstance(posteriors, Mapping) else {"": posteriors}
+    prior = _shared_prior(list(named.values()), observation)
+    names = chosen_parameters(parameters, prior.names)
+    columns = [prior.names.index(name) for name in names]
+    marks = (
+        None if truth is None else prior.check_theta(finite_array("truth", truth).reshape(1, -1), "truth")[0, columns]
+    )
+    clouds = [posterior.samples[observation][:, columns] for posterior in named.values()]
+    bounds = np.array([prior.low[columns], prior.high[columns]])
+    legend = set_lines(list(named)) if isinstance(posteriors, Mapping) else []
+    legend += [] if marks is None else [("truth", line(INK, linestyle="--", linewidth=0.8))]
+
+    side = 3.0 if len(names) == 1 else float(np.clip(4.2 / len(names), 0.85, 1.7))
+    spare = max(0.0, 0.2 * len(legend) - side * (len(names) // 2)) + (0.4 if len(named) == 1 else 0.15)
+    extent = len(names) * (side + _GAP)
+    figure = Figure((_LEFT + extent + 0.25, spare + extent + _BOTTOM))
+    if legend:
+        add_legend(figure, [(fitted(label, max(extent - side - 0.4, 2)), art) for label, art in legend], "upper right")
+    limits = _limits(clouds, marks, bounds)
+    for row, column in zip(*np.tril_indices(len(names)), strict=True):
+        panel = add_axes(figure, _LEFT + column * (side + _GAP), spare + row * (side + _GAP), side, side)
+        pair = [column] if row == column else [column, row]
+        for index, cloud in enumerate(clouds):
+            _draw_density(panel, cloud[:, pair], bounds[:, pair], colour(index), alone=len(clouds) == 1)
+        if marks is not None:
+            for draw_line, place in zip((panel.axvline, panel.axhline), marks[pair], strict=False):
+                draw_line(place, color=INK, linestyle="--", linewidth=0.8)
+        across = fitted(names[column], side + 0.1) if row == len(names) - 1 else None
+        up = fitted(names[row], side + 0.1) if column == 0 < row else None
+        _frame(panel, limits[:, pair], across, up)
+    return figure
+
+
+def _shared_prior(posteriors: list[Posterior], observation: int) -> Prior:
+    if not posteriors or not all(isinstance(posterior, Posterior) for posterior in posteriors):
+        raise InputError("a corner plot needs a Posterior, or a dict of them by name")
+    if any(posterior.names != posteriors[0].names for posterior in posteriors):
+        raise InputError("posteriors drawn together must have the same parameters")
+    count = min(map(len, posteriors))
+    if whole_number("observation", observation, least=0) >= count:
+        raise InputError(f"observation must be below {count}, the number that there are, got {observation}")
+    return posteriors[0].prior
+
+
+def _limits(clouds: list[Array], marks: Array | None, bounds: Array) -> Array:
+    """(2, parameters): a range that holds nearly all the draws and the truth, and stops at the prior's edge."""
+    ends = np.concatenate([np.quantile(cloud, [0.002, 0.998], axis=0) for cloud in clouds])
+    low, high = np.clip([ends.min(axis=0), ends.max(axis=0)] + np.outer([-0.08, 0.08], np.ptp(ends, axis=0)), *bounds)
+    if marks is not None:
+        margin = 0.04 * (np.maximum(high, marks) - np.minimum(low, marks))
+        low, high = np.where(marks < low, marks - margin, low), np.where(marks > high, marks + margin, high)
+    return np.array([low, high]) + np.outer([-1, 1], (low == high) * np.maximum(1e-6 * np.abs(low), 1e-12))
+
+
+def _frame(panel: Axes, limits: Array, across: str | None, up: str | None) -> None:
+    panel.set_xlim(*limits[:, 0])
+    panel.set_ylim(*(limits[:, 1] if limits.shape[1] == 2 else (0, None)))
+    panel.spines["left"].set_visible(limits.shape[1] == 2)
+    for axis, label, ends in ((panel.xaxis, across, limits[:, 0]), (panel.yaxis, up, limits[:, -1])):
+        if label is None:
+            axis.set_visible(False)
+            continue
+        ticks = np.array(ticker.MaxNLocator(4, min_n_ticks=3).tick_values(*ends))
+        ticks = ticks[np.abs(ticks - ends.mean()) < 0.46 * np.ptp(ends)]  # clear of the next panel's
+        axis.set_ticks(ticks, [_number(tick, np.ptp(ends) / 10) for tick in ticks])
+        axis.set_label_text(label)
+    panel.tick_params(axis="x", labelrotation=45)
+
+
+def _number(value: float, precision: float) -> str:
+    """`value` with the figures that show a change of `precision`."""
+    decimals = int(np.ceil(-np.log10(precision))) if precision > 0 else 6
+    rounded = round(float(value), decimals) + 0.0
+    return f"{rounded:.12g}" if abs(rounded) < 1e5 else np.format_float_scientific(rounded, trim="-", exp_digits=1)
+
+
+def _draw_density(panel: Axes, draws: Array, bounds: Array, color: str, *, alone: bool) -> None:
+    if alone and draws.shape[1] == 1:
+        low, median, high = np.quantile(draws, [0.16, 0.5, 0.84])
+        middle, above, below = (_number(part, (high - low) / 20) for part in (median, high - median, median - low))
+        panel.set_title(f"{middle}\n+{above} -{below}", fontsize=8)
+    if not np.ptp(draws, axis=0).all():  # a stuck chain has no density
+        panel.plot(draws[0, 0], draws[0, 1] if draws.shape[1] == 2 else 0, "x", color=color, clip_on=False)
+        return
+    points, density = _smoothed(draws, bounds)
+    if draws.shape[1] == 1:
+        panel.plot(points[:, 0], density, color=color)
+        if alone:
+            panel.fill_between(points[:, 0], density, color=color, alpha=0.15, linewidth=0)
+        return
+    heights = np.sort(density, axis=None)[::-1]
+    levels = np.unique(heights[np.searchsorted(heights.cumsum() / heights.sum(), [0.95, 0.68] if alone else [0.68])])
+    if alone:
+        shades = [to_rgba(color, 0.15), to_rgba(color, 0.45)]
+        panel.contourf(points[..., 0], points[..., 1], density, [*levels, 2 * heights[0]], colors=shades)
+    panel.contour(points[..., 0], points[..., 1], density, levels, colors=color, linewidths=1.2)
+
+
+def _smoothed(draws: Array, bounds: Array) -> tuple[Array, Array]:
+    """Grid points (..., 1 or 2) and a kernel estimate of the density at them.
+
+    The grid lies along the draws' own axes, so a thin degeneracy stays thin.
+    """
+    dimensions, centre, sd = draws.shape[1], draws.mean(axis=0), draws.std(axis=0)
+    scaled = (draws - centre) / sd
+    root = np.linalg.cholesky(scaled.T @ scaled / len(draws) + 1e-10 * np.eye(dimensions))
+    white = np.linalg.solve(root, scaled.T).T
+    ends = np.quantile(white, [0.001, 0.999], axis=0) + np.array([[-0.6], [0.6]])
+    counts, edges = np.histogramdd(white, _BINS * (4 if dimensions == 1 else 1), ends.T.tolist())
+    steps = np.array([edge[1] - edge[0] for edge in edges])
+    grid = np.stack(np.meshgrid(*((edge[1:] + edge[:-1]) / 2 for edge in edges), indexing="ij"), axis=-1)
+    points = grid @ root.T * sd + centre
+    allowed = np.all((points >= bounds[0]) & (points <= bounds[1]), axis=-1).astype(float)
+
+    def estimate(kernel: float) -> tuple[float, Array]:
+        """A leave-one-out squared error, and the density: divided by the kernel's share inside the prior."""
+        widths = np.maximum(kernel / steps, 0.8)
+        share = np.maximum(ndimage.gaussian_filter(allowed, widths, mode="nearest"), 0.2)
+        smooth = ndimage.gaussian_filter(counts, widths, mode="constant") / share * allowed
+        own = allowed / share / np.prod(np.sqrt(2 * np.pi) * widths)
+        # A draw's own part is taken out twice, so that a narrower kernel must be plainly better.
+        return float(np.sum(smooth**2 - 2 * counts * (smooth - 2 * own))), smooth
+
+    _, density = min(map(estimate, _KERNELS), key=lambda found: found[0])
+    return points, density / (len(draws) * steps.prod() * sd.prod())

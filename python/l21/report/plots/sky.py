@@ -1,0 +1,100 @@
+"""The simulated cubes themselves."""
+
+import math
+
+import matplotlib
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from l21.core.checks import Array, InputError, choose, real_array, whole_number
+from l21.cubes.suite import Suite
+from l21.report.plots.style import fitted, log_ticks, panels, styled
+
+_MOST_REDSHIFTS = 4
+_MOST_PIXELS = 2**15  # of one cube
+_BAR = (1.04, 0, 0.05, 1)  # a colour bar beside its axes
+
+
+@styled()
+def pixel_distributions(suite: Suite, parameter: str | None = None, *, simulations: int = 150) -> Figure:
+    """The paper's Figure 1: the distribution of each simulation's pixels, coloured by `parameter`.
+
+    It reads at most `simulations`, and of a large cube only some planes. The default parameter is the one that the
+    mean temperature follows most closely.
+    """
+    rows, redshifts = _evenly(len(suite), whole_number("simulations", simulations)), _shown_redshifts(suite)
+    pixels = np.array([[_some_pixels(suite, row, redshift) for row in rows] for redshift in redshifts])
+    theta, names = suite.theta[rows], suite.prior.names
+    columns = {name: column for column, name in enumerate(names)}
+    column = (
+        _most_telling(theta, pixels.mean(axis=-1)) if parameter is None else choose("parameter", parameter, columns)
+    )
+    figure, axes = panels(len(redshifts), size=(2.2, 2) if len(redshifts) > 1 else (3.6, 2.4), margins=(0.8, 1))
+    for panel, redshift, values in zip(axes, redshifts, pixels, strict=True):
+        edges = np.histogram_bin_edges(np.quantile(values[:, ::7], [0.0005, 0.9995]), 60)
+        floor = 1 / (values.shape[1] * (edges[1] - edges[0]))  # the density of one pixel in a bin
+        densities = np.array([np.histogram(cube, edges)[0] for cube in values]).clip(0.1) * floor
+        points = np.stack(np.broadcast_arrays((edges[1:] + edges[:-1]) / 2, densities), axis=-1)
+        curves = LineCollection(list(points), array=theta[:, column], linewidths=0.6, alpha=0.7, rasterized=True)
+        panel.add_collection(curves)
+        panel.set(yscale="log", xlim=edges[[0, -1]], ylim=(floor, max(1.5 * densities.max(), 10 * floor)))
+        panel.set(title=f"z = {suite.redshifts[redshift]:g}", xlabel="brightness temperature, mK")
+        log_ticks(panel.yaxis, *panel.get_ylim())
+    axes[0].set_ylabel("density, 1/mK")
+    figure.colorbar(curves, cax=axes[-1].inset_axes(_BAR), label=fitted(names[column], 2.2))
+    return figure
+
+
+@styled()
+def slices(suite: Suite, observed: ArrayLike | None = None, *, simulation: int = 0) -> Figure:
+    """A slice across the line of sight of one simulation, above the same slice of `observed`: its signal + noise.
+
+    `observed` is (redshifts, nx, ny, nz). Each slice has its mean removed, as an interferometer does.
+    """
+    if whole_number("simulation", simulation, least=0) >= len(suite):
+        raise InputError(f"simulation must be below {len(suite)}, the number in the suite, got {simulation}")
+    redshifts, middle = _shown_redshifts(suite), suite.box.cells[2] // 2
+    images = {"signal": [suite.cubes[simulation, redshift, :, :, middle] for redshift in redshifts]}
+    if observed is not None:
+        cubes, expected = real_array("observed", observed), suite.cubes.shape[1:]
+        if cubes.shape != expected:
+            raise InputError(f"observed must have shape (redshifts, nx, ny, nz) = {expected}, got {cubes.shape}")
+        images["signal + noise"] = list(cubes[redshifts, :, :, middle])
+    count = len(images) * len(redshifts)
+    figure, axes = panels(count, columns=max(2, len(redshifts)), size=(1.8, 1.8), gap=(1.15, 0.8), margins=(0.7, 0.75))
+    shown = [(what, *pair) for what, row in images.items() for pair in zip(redshifts, row, strict=True)]
+    for panel, (what, redshift, image) in zip(axes, shown, strict=True):
+        contrast = image.T - image.mean(dtype=np.float64)
+        reach = np.quantile(np.abs(contrast), 0.995) or 1.0
+        extent = (0, suite.box.size[0], 0, suite.box.size[1])
+        drawn = panel.imshow(
+            contrast, matplotlib.colormaps["RdBu_r"], vmin=-reach, vmax=reach, origin="lower", extent=extent
+        )
+        panel.set(title=f"{what}, z = {suite.redshifts[redshift]:g}", xlabel="Mpc/h")
+        figure.colorbar(drawn, cax=panel.inset_axes(_BAR)).ax.set_xlabel("mK", loc="left")
+    axes[0].set_ylabel("Mpc/h")
+    return figure
+
+
+def _evenly(count: int, most: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def _shown_redshifts(suite: Suite) -> list[int]:
+    return _evenly(len(suite.redshifts), _MOST_REDSHIFTS)
+
+
+def _some_pixels(suite: Suite, simulation: int, redshift: int) -> Array:
+    nx, ny, nz = suite.box.cells
+    planes = suite.cubes[simulation, redshift, :: math.ceil(nx / max(4, _MOST_PIXELS // (ny * nz)))]
+    return planes[:, :: math.ceil(planes.size / _MOST_PIXELS)].flatten()
+
+
+def _most_telling(theta: Array, means: Array) -> int:
+    """The column of `theta` whose ranks go most with those of `means` (redshifts, simulations)."""
+    centre = (len(theta) + 1) / 2
+    covariances = (stats.rankdata(means, axis=1) - centre) @ (stats.rankdata(theta, axis=0) - centre)
+    return int(np.argmax(np.abs(covariances).sum(axis=0)))
