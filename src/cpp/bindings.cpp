@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "beam.hpp"
 #include "dispatch.hpp"
 #include "metropolis.hpp"
 #include "proposal_fit.hpp"
@@ -85,6 +86,14 @@ void draw_noise(Array<float> deviation, std::uint64_t key_low, std::uint64_t key
 }
 
 template <typename T>
+void filter_slices(Array<double> transfer, Array<T> cubes, Array<T> out) {
+  T* filtered = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::filter_slices(transfer.data(), cubes.data(), cubes.shape(0), cubes.shape(1), cubes.shape(2), cubes.shape(3),
+                     filtered);
+}
+
+template <typename T>
 void remove_slice_means(Array<T> cubes, Array<double> out) {
   double* centred = out.mutable_data();
   py::gil_scoped_release released;
@@ -134,9 +143,9 @@ void bind_sampling(py::module_& module) {
   py::class_<Support>(module, "Support").def(py::init<Numbers, Numbers, std::vector<Numbers>, Numbers, Numbers>());
   py::class_<Proposal>(module, "Proposal")
       .def(py::init([](const Support& support, Array<double> theta, Array<double> weights,
-                       std::optional<Array<double>> log_target, Index most, std::uint64_t key) {
+                       Array<double> log_target, Index most, std::uint64_t key) {
         py::gil_scoped_release release;
-        return l21::fit_proposal(support, theta.data(), weights.data(), log_target ? log_target->data() : nullptr,
+        return l21::fit_proposal(support, theta.data(), weights.data(), log_target.data(),
                                  weights.size(), most, key);
       }))
       .def("__len__", [](const Proposal& proposal) { return proposal.components.size(); })
@@ -171,6 +180,7 @@ PYBIND11_MODULE(_native, module) {
   bind_sampling(module);
   module.def("count_visits", &count_visits);
   module.def("draw_noise", &draw_noise);
+  module.def("filter_slices", &filter_slices<float>).def("filter_slices", &filter_slices<double>);
   module.def("remove_slice_means", &remove_slice_means<float>).def("remove_slice_means", &remove_slice_means<double>);
   module.def("weighted_modes", &weighted_modes<float>).def("weighted_modes", &weighted_modes<double>);
   module.def("noised_power", &noised_power);

@@ -1,1 +1,1 @@
-"""The ensemble sampler, for many observations at once."""
+"""An ensemble sampler that advances many observations in each call of the likelihood."""

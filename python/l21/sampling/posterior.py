@@ -11,7 +11,7 @@ from l21.core.prior import Prior, require_prior
 from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings
 
 # The optional arrays, each with a row for every observation.
-_OPTIONAL = ("x", "ess", "rhat", "converged", "log_evidence", "member_log_evidence", "outside")
+_OPTIONAL = ("x", "ess", "rhat", "converged", "log_evidence", "member_log_evidence", "outside", "log_prob")
 
 
 @dataclass(eq=False, repr=False)
@@ -32,6 +32,7 @@ class Posterior:
     member_log_evidence: Array | None = None
     outside: Array | None = None
     settings: Settings = field(default_factory=dict)
+    log_prob: Array | None = None
 
     def __post_init__(self) -> None:
         parameters = len(require_prior(self.prior).names)

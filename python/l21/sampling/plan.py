@@ -1,0 +1,73 @@
+"""The sizes of a run, from the user's options."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from l21.core.checks import InputError, choose, whole_number
+from l21.sampling.ensemble import POPULATIONS
+from l21.sampling.moves import MOVES
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {"moves": {"fitted": 4, "differential": 1}, "walkers": None, "limit": 250},
+    "paper": {"moves": {"stretch": 1}, "walkers": 160, "limit": 2000},
+}
+
+_FEW_OBSERVATIONS = 16
+_LEAST_DRAWS = 1000  # ESS, R-hat and the evidence need this many, however few are returned
+_FITTED_POINTS = 3000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Numbers of walkers are for one member."""
+
+    moves: dict[str, int]  # the steps of each move in one turn
+    start_walkers: int  # in each population, while tempering
+    chain_walkers: int  # in all the populations, afterwards
+    kept_steps: int  # of each chain, after thinning
+    limit: int  # on the steps for each that is kept
+
+    def fitted_steps(self, length: int) -> int:
+        """How many steps of a run of this length the next proposal learns from: more, the harder the posterior."""
+        return math.ceil(_FITTED_POINTS * min(max(length / self.kept_steps / 6, 1), 4) / self.chain_walkers)
+
+
+def make_plan(
+    observations: int,
+    members: int,
+    parameters: int,
+    draws: int,
+    preset: str | None,
+    moves: Mapping[str, int] | None,
+    walkers: int | None,
+    limit: int | None,
+) -> Plan:
+    """The preset's plan, but for the options that are not None."""
+    defaults = choose("preset", "default" if preset is None else preset, PRESETS)
+    moves = defaults["moves"] if moves is None else moves
+    if not isinstance(moves, Mapping) or not moves:
+        raise InputError(f"moves must be a dict of steps, such as {PRESETS['default']['moves']}, got {moves!r}")
+    for name in moves:
+        choose("move", name, MOVES)
+    # Start-up finds a mode only if walkers land near it, so it takes more of them where there is time to spare.
+    start = max(256, 2 * (parameters + 1) * (parameters + 2)) * (4 if observations <= _FEW_OBSERVATIONS else 1)
+    start = _round_up(max(start / members, 64, 8 * parameters), 16)
+    each = max(draws, _LEAST_DRAWS) / members
+    walkers = defaults["walkers"] if walkers is None else walkers
+    if walkers is None:
+        walkers = min(_round_up(max(each / 8, 48), 16), POPULATIONS * start)
+    elif whole_number("walkers", walkers, least=4 * (parameters + 1)) % 4:
+        raise InputError(f"walkers must be a multiple of 4 (two populations, each in two halves), got {walkers}")
+    return Plan(
+        moves={name: whole_number(f"the steps of the move {name!r}", steps) for name, steps in moves.items()},
+        start_walkers=max(start, walkers // POPULATIONS),
+        chain_walkers=walkers,
+        kept_steps=max(4, math.ceil(each / walkers)),
+        limit=whole_number("limit", defaults["limit"] if limit is None else limit),
+    )
+
+
+def _round_up(value: float, unit: int) -> int:
+    return math.ceil(value / unit) * unit

@@ -1,0 +1,94 @@
+"""Prior x likelihood, evaluated for many tasks in one call.
+
+A task is the work on one observation, written as a generator. It yields theta (members, points, parameters) and is sent
+walkers (members, points, parameters + 2): each row is theta, the log prior and that member's log-likelihood.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from l21 import _native
+from l21.core.checks import Array, InputError, real_array
+from l21.core.chunks import checkpoint
+from l21.core.prior import Prior
+
+Result = TypeVar("Result")
+Task = Generator[Array, Array, Result]
+Member = Callable[[Array, Array], Array]
+
+THETA, LOG_PRIOR, LOG_LIKELIHOOD = slice(-2), -2, -1
+
+
+class Target:
+    """The members' unnormalised posteriors. No member is ever called outside the prior."""
+
+    def __init__(self, members: Sequence[Member], prior: Prior) -> None:
+        self.members, self.prior = members, prior
+        self.support = _native.Support(
+            prior.low.tolist(),
+            prior.high.tolist(),
+            [[weights.get(name, 0.0) for name in prior.names] for weights, _, _ in prior.constraints],
+            [-np.inf if least is None else least for _, least, _ in prior.constraints],
+            [np.inf if most is None else most for _, _, most in prior.constraints],
+        )
+        # The likelihood needs a full rectangle of points, so this one stands in for those outside the prior.
+        candidates = prior.sample(64, seed=0)
+        self._stand_in = candidates[np.argmax(np.isfinite(prior.log_prob(candidates)))]
+        self._flat_density = prior.log_prob(self._stand_in) if prior.is_flat else None
+
+    def run(self, tasks: Sequence[Task[Result]], cases: Sequence[int]) -> list[Result]:
+        """Each task's result. `cases` says which observation each works on."""
+        results: list[Any] = [None] * len(tasks)
+        replies: dict[int, Any] = dict.fromkeys(range(len(tasks)))
+        while True:
+            checkpoint()
+            requests = {}
+            with np.errstate(all="ignore"):  # The tasks' arithmetic meets -inf, but users' functions run outside this.
+                for index, reply in replies.items():
+                    try:
+                        requests[index] = tasks[index].send(reply)
+                    except StopIteration as finished:
+                        results[index] = finished.value
+            if not requests:
+                return results
+            sizes = np.array([theta.shape[1] for theta in requests.values()])
+            rows = np.repeat([cases[index] for index in requests], sizes // np.gcd.reduce(sizes))
+            walkers = self._evaluate(np.concatenate(list(requests.values()), axis=1), rows)
+            replies = dict(zip(requests, np.split(walkers, np.cumsum(sizes[:-1]), axis=1), strict=True))
+
+    def _evaluate(self, theta: Array, cases: Array) -> Array:
+        """The walkers at theta, whose points fall into equal runs, one for each of `cases`."""
+        parameters = theta.shape[2]
+        if self._flat_density is None:
+            with np.errstate(all="ignore"):
+                log_prior = self.prior.log_prob(theta)
+        else:
+            log_prior = np.where(self.prior.contains(theta), self._flat_density, -np.inf)
+        outside = np.nonzero(~np.isfinite(log_prior))
+        theta[outside], log_prior[outside] = self._stand_in, -np.inf
+        walkers = np.empty((*theta.shape[:2], parameters + 2))
+        walkers[..., THETA], walkers[..., LOG_PRIOR] = theta, log_prior
+        for member, points, rows in zip(self.members, theta, walkers, strict=True):
+            points = points.reshape(len(cases), -1, parameters)
+            values = checked_shape(member(points, cases), points)
+            rows[:, LOG_LIKELIHOOD] = values.ravel()
+            if not values.max() < np.inf:
+                first = np.argmin(values < np.inf)
+                where = ", ".join(f"{n}={v!r}" for n, v in zip(self.prior.names, rows[first].tolist(), strict=False))
+                case = f" for observation {cases[first // points.shape[1]]}" if cases.any() else ""
+                value = "NaN" if np.isnan(values.flat[first]) else "+inf"
+                raise InputError(f"the log-likelihood is {value} at theta ({where}){case}; it must be finite or -inf")
+        return walkers
+
+
+def checked_shape(given: Any, theta: Array) -> Array:
+    """What a likelihood returned, if it is one real number for each theta (..., parameters)."""
+    values = real_array("the log-likelihood", given)
+    if values.shape != theta.shape[:-1]:
+        raise InputError(
+            f"the log-likelihood must return shape {theta.shape[:-1]}, one value a point, but returned {values.shape} "
+            f"for theta of shape {theta.shape} that begins with {theta.reshape(-1, theta.shape[-1])[0].tolist()}"
+        )
+    return values
