@@ -45,7 +45,7 @@ format: .venv/group-lint
 sanitize: install .venv/group-test
 	$(WITH_FORTRAN) $(PIP) --no-build-isolation --no-deps --upgrade --target build/sanitized . \
 		-Cbuild-dir=build/sanitize -Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false \
-		-Csetup-args=-Doptimization=1 -Csetup-args=-Ddebug=true
+		-Csetup-args=-Doptimization=1 -Csetup-args=-Ddebug=true -Csetup-args=-Db_ndebug=false
 	PYTHONPATH=build/sanitized ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		$(RUN) pytest --capture=sys $(KERNEL_TESTS)

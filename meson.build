@@ -2,7 +2,7 @@ project(
   'l21',
   version: '0.1.0',
   meson_version: '>=1.3',
-  default_options: ['buildtype=release', 'cpp_std=c++20'],
+  default_options: ['buildtype=release', 'b_ndebug=if-release', 'cpp_std=c++20'],
 )
 
 if not add_languages('c', 'cpp', native: false, required: false)

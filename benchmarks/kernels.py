@@ -31,7 +31,7 @@ def time_lmoments(rng):
             "Lmo cached": partial(peer, cache=True),
             "SciPy": partial(scipy.stats.lmoment, x, ORDERS, axis=-1, standardize=False),
         }
-        times = best_times(contenders, repeats=10 if x.ndim > 1 else 100)
+        times = best_times(contenders, repeats=7)
         print_row(f"`lmoments`, {name}, {dtype}", times, target=target)
 
 
@@ -41,7 +41,7 @@ def time_downsample(rng):
         flat = cube.ravel()
         reads = {"max": flat.max, "sum": flat.sum, "BLAS dot": partial(np.dot, flat, flat)}
         contenders = {"l21": partial(l21.downsample, cube, cells, threads=1), **reads}
-        compare(f"`downsample`, 256^3 to {cells}^3, {dtype}", contenders, target=target, at_most=True, repeats=20)
+        compare(f"`downsample`, 256^3 to {cells}^3, {dtype}", contenders, target=target, at_most=True, repeats=7)
 
 
 def numpy_gridding(positions, weights, box, width):

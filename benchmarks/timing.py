@@ -21,16 +21,24 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "
 Contenders = Mapping[str, Callable[[], object]]
 # On a busy machine, L21_CPU_TIME=1 gives steadier figures for work on one thread of this process.
 CLOCK = time.process_time if os.environ.get("L21_CPU_TIME") else time.perf_counter
+TURN_SECONDS = 0.02
 
 
 def best_times(contenders: Contenders, repeats: int = 5, clock: Callable[[], float] = CLOCK) -> dict[str, float]:
-    """Each contender's shortest call in seconds. They take turns, so that a slow spell hits them all."""
+    """Each contender's shortest call in seconds. They take turns, so that a slow spell hits them all.
+
+    A short call is repeated within its turn, or it would pay for the caches and the heap that the last one left.
+    """
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(repeats):
         for name, call in contenders.items():
-            start = clock()
-            call()
-            best[name] = min(best[name], clock() - start)
+            turn_ends = time.perf_counter() + TURN_SECONDS
+            while True:
+                start = clock()
+                call()
+                best[name] = min(best[name], clock() - start)
+                if time.perf_counter() > turn_ends:
+                    break
     return best
 
 

@@ -1,6 +1,7 @@
 #include "gridding.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <vector>
 
@@ -87,7 +88,7 @@ L21_INLINE void spread_splines(const Particles particles, const Slab slab) {
 // How one axis of a kernel falls on the grid. Each node's mass is spread as a tent that reaches the next nodes.
 class Footprint {
  public:
-  // One cell, and the share that it gets of the nodes [begin, end).
+  // One cell, and the share that it gets of the nodes [begin, end) and their mirror images.
   struct Cell {
     Index index, begin, end;
     std::array<double, kKernelNodes> shares;
@@ -102,8 +103,8 @@ class Footprint {
   // Finds the cells, for a position and radius in cell sizes.
   L21_INLINE void place(double position, double radius) {
     // A tent whose nodes are a box apart is already uniform when wrapped, as is any wider kernel.
-    radius = std::min(radius, kHalfNodes * static_cast<double>(count_));
-    spacing_ = radius / kHalfNodes;
+    radius = std::min(radius, static_cast<double>(kKernelNodes * count_));
+    radius_ = radius;
     first_ = floor_index(position - radius);
     spanned_ = floor_index(position + radius) - first_ + 1;
     used_ = std::min(spanned_, count_);
@@ -112,32 +113,38 @@ class Footprint {
   }
 
   L21_INLINE void find_shares() {
-    std::array<double, kKernelNodes> below{}, above;
+    std::array<double, kKernelNodes> below{};
     for (Index i = 0, slot = 0; i < spanned_; ++i, slot = slot + 1 < count_ ? slot + 1 : 0) {
-      // The cell's upper face in node spacings from node 0. The last cell takes all that is left.
-      const double face = i + 1 < spanned_
-                              ? (static_cast<double>(first_ + i + 1) - position_) / spacing_ + (kHalfNodes - 1)
-                              : kKernelNodes;
-      Cell& cell = cells_[slot];
-      if (i < count_) cell.shares.fill(0);
+      // The cell's upper face, in node spacings from the particle. The last cell takes all that is left.
+      const double face =
+          kKernelNodes * (i + 1 < spanned_ ? (static_cast<double>(first_ + i + 1) - position_) / radius_ : 1.0);
+      auto& shares = cells_[slot].shares;
+      if (i < count_) shares = {};
+#pragma omp simd
       for (int node = 0; node < kKernelNodes; ++node) {
-        const double t = std::min(std::max(face - node, -1.0), 1.0);
-        above[node] = t < 0 ? 0.5 * (1 + t) * (1 + t) : 1 - 0.5 * (1 - t) * (1 - t);
-        cell.shares[node] += above[node] - below[node];
+        const double above = (tent_below(face - node) + tent_below(face + node)) * (node == 0 ? 0.5 : 1.0);
+        shares[node] += above - below[node];
+        below[node] = above;
       }
-      below = above;
     }
     for (Index i = 0; i < used_; ++i) {
       Cell& cell = cells_[i];
-      for (cell.begin = 0; cell.begin < kKernelNodes && cell.shares[cell.begin] == 0;) ++cell.begin;
-      for (cell.end = kKernelNodes; cell.end > cell.begin && cell.shares[cell.end - 1] == 0;) --cell.end;
+      unsigned reached = 0;
+      for (int node = 0; node < kKernelNodes; ++node) reached |= static_cast<unsigned>(cell.shares[node] > 0) << node;
+      cell.begin = std::countr_zero(reached);
+      cell.end = std::bit_width(reached);
     }
   }
 
  private:
-  static constexpr double kHalfNodes = (kKernelNodes + 1) / 2;
+  // The part of a tent of unit mass on [-1, 1] that lies below t.
+  static L21_INLINE double tent_below(double t) {
+    const double left = 1 - std::abs(t), tail = left > 0 ? 0.5 * left * left : 0.0;
+    return t < 0 ? tail : 1 - tail;
+  }
+
   Index count_, first_ = 0, spanned_ = 0, used_ = 0;
-  double position_ = 0, spacing_ = 0;
+  double position_ = 0, radius_ = 0;
   std::vector<Cell> cells_;
 };
 

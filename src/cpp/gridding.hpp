@@ -27,9 +27,10 @@ struct Slab {
 // A B-spline `width` cells wide: 1 is nearest grid point, 2 cloud in cell, 3 triangular shaped cloud.
 void deposit_spline(const Particles& particles, int width, const Slab& slab);
 
-// A kernel is the trilinear interpolation of its masses (kKernelNodes^3, summing to 1) on a lattice about the particle.
-// It falls to zero one node beyond the lattice, at a distance of radii (count,) along each axis.
-constexpr Index kKernelNodes = 23;
+// A kernel is the trilinear interpolation of masses on a lattice about the particle, and is even along each axis.
+// masses (kKernelNodes^3) is one octant, from the centre outwards; with its mirror images it sums to 1. The kernel
+// falls to zero one node beyond the lattice, at a distance of radii (count,) along each axis.
+constexpr Index kKernelNodes = 12;
 void deposit_kernel(const Particles& particles, const double* radii, const double* masses, const Slab& slab);
 
 }  // namespace l21

@@ -17,7 +17,8 @@ SPLINE_WIDTHS = {"ngp": 1, "cic": 2, "tsc": 3, "sph": 0}  # in cells; "sph" is n
 # One call of a kernel takes a fraction of a second, so that Ctrl-C acts soon.
 BATCH_PARTICLES = 2**19
 BATCH_CELLS = 2**25
-SPH_OVERHEAD_CELLS = 500  # Setting up one particle's kernel costs as much as filling this many cells.
+SPH_OVERHEAD_CELLS = 200  # Setting up one particle's kernel costs as much as filling this many cells.
+SPH_FACE_CELLS = 8  # The same for each cell face that it crosses.
 THREAD_PARTICLES = 2**15  # Fewer than this do not pay for starting a thread.
 
 
@@ -110,8 +111,9 @@ def _one_each(what: str, numbers: ArrayLike | None, count: int, signed: bool = F
 def _sph_batches(radii: Array, box: Box) -> Iterator[slice]:
     """Runs of particles that fill a bounded number of cells."""
     for span in spans(len(radii), BATCH_CELLS // SPH_OVERHEAD_CELLS):
-        reach = np.minimum(_doubles(radii[span]), max(box.size))[:, None] / box.cell_size
-        cells = np.minimum(2 * reach + 1, box.cells).prod(axis=1) + SPH_OVERHEAD_CELLS
+        widest = _native.KERNEL_NODES * np.array(box.size)
+        widths = 2 * np.minimum(_doubles(radii[span])[:, None], widest) / box.cell_size + 1
+        cells = np.minimum(widths, box.cells).prod(axis=1) + SPH_FACE_CELLS * widths.sum(axis=1) + SPH_OVERHEAD_CELLS
         cuts = np.flatnonzero(np.diff(np.cumsum(cells) // BATCH_CELLS)) + 1
         yield from (slice(span.start + start, span.start + stop) for start, stop in pairwise([0, *cuts, len(cells)]))
 
@@ -119,7 +121,7 @@ def _sph_batches(radii: Array, box: Box) -> Iterator[slice]:
 @cache
 def _spline() -> Array:
     """The cubic spline of Monaghan and Lattanzio, as masses on the lattice that the C++ kernel interpolates."""
-    half = (_native.KERNEL_NODES + 1) // 2
+    half = _native.KERNEL_NODES
     steps = np.abs(np.mgrid[-half : half + 1, -half : half + 1, -half : half + 1])
     q = np.linalg.norm(steps, axis=0) / half
     density = np.maximum(1 - q, 0) ** 3 - 4 * np.maximum(0.5 - q, 0) ** 3
@@ -127,5 +129,5 @@ def _spline() -> Array:
     curvature = sum(np.roll(density, 1, axis) - 2 * density + np.roll(density, -1, axis) for axis in range(3))
     # A node whose tent would pass the smoothing length gets nothing.
     inside = np.linalg.norm(steps + 1, axis=0) <= half
-    masses = (np.maximum(density - curvature / 12, 0) * inside)[1:-1, 1:-1, 1:-1]
-    return masses / masses.sum()
+    masses = np.maximum(density - curvature / 12, 0) * inside
+    return masses[half:-1, half:-1, half:-1] / masses.sum()
