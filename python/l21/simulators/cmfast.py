@@ -1,24 +1,15 @@
-"""21cmFAST 4 as a simulator.
-
-Each run has a process and a temporary folder of its own, since the C code keeps global state and can crash.
-"""
+"""21cmFAST 4 as a simulator: a prior and a box in its terms, checked before the first run."""
 
 import importlib.util
 import math
-import os
-import subprocess
-import sys
-import tempfile
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from l21.core.checks import Array, InputError, unknown_name
 from l21.core.prior import Prior
-from l21.core.storage import to_json
 from l21.cubes.box import Box
 from l21.simulators import cmfast_run
 from l21.simulators.simulator import Simulator
@@ -50,7 +41,7 @@ def cmfast(
         raise InputError(f"inputs must be a dict of 21cmFAST's names and their values, got {inputs!r}")
     fixed = {**({"USE_TS_FLUCT": True} if template is None else {}), **(inputs or {})}
     template = "simple" if template is None else template
-    geometry = _geometry(box)
+    geometry = box_inputs(box)
     is_log = _fields(package, _PARAMETER_GROUPS)
     known = [*is_log, *_fields(package, _OPTION_GROUPS)]
     varied = [name.removeprefix(_LOG) for name in prior.names]
@@ -76,7 +67,10 @@ def cmfast(
             _check_job(extreme, varied)
 
     settings = {"simulator": "21cmfast", "version": package.__version__, "template": template, "inputs": fixed}
-    return Simulator(lambda theta, seed: _run_apart(job(theta, seed)), box, redshifts, prior, settings, check)
+    workers = cmfast_run.Workers()
+    return Simulator(
+        lambda theta, seed: workers.run(job(theta, seed)), box, redshifts, prior, settings, check, workers.close
+    )
 
 
 def _import_package() -> Any:
@@ -98,7 +92,7 @@ def _fields(package: Any, groups: tuple[str, ...]) -> dict[str, bool]:
     }
 
 
-def _geometry(box: Box) -> dict[str, Any]:
+def box_inputs(box: Box) -> dict[str, Any]:
     """The box in 21cmFAST's terms, where lengths are in Mpc."""
     if box.cells[0] != box.cells[1] or not math.isclose(min(box.cell_size), max(box.cell_size), rel_tol=1e-6):
         raise InputError(f"21cmFAST needs cubic cells, and a box that is square across the line of sight, got {box}")
@@ -127,20 +121,3 @@ def _check_job(job: dict[str, Any], varied: list[str]) -> None:
     for switch, names in _NEEDS.items():
         if (idle := [name for name in varied if name in names]) and not getattr(inputs.astro_options, switch):
             raise InputError(f"{idle[0]} has no effect unless the inputs set {switch} to true")
-
-
-def _run_apart(job: dict[str, Any]) -> Array:
-    with tempfile.TemporaryDirectory(prefix="l21-21cmfast-") as folder:
-        Path(folder, cmfast_run.JOB).write_text(to_json(job), encoding="utf-8")
-        process = subprocess.run(
-            [sys.executable, "-P", "-W", "ignore", "-m", cmfast_run.__name__, folder],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},  # the packages that this process sees
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            check=False,
-        )
-        if process.returncode:
-            last_words = "\n".join(process.stdout.strip().splitlines()[-3:])
-            raise InputError(f"21cmFAST failed with exit status {process.returncode}:\n{last_words}")
-        return np.load(Path(folder, cmfast_run.RESULT))

@@ -1,15 +1,25 @@
-"""One run of 21cmFAST. `python -m l21.simulators.cmfast_run FOLDER` reads FOLDER/job.json and writes cubes.npy."""
+"""21cmFAST in processes of its own, since its C code keeps global state and can crash.
 
+Importing it takes seconds, so a worker imports it once, and then forks an untouched copy of itself for each run.
+"""
+
+import importlib
 import json
+import multiprocessing
+import os
+import signal
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from l21.core.checks import Array
+from l21.core.checks import Array, InputError
+from l21.core.storage import to_json
 
-JOB, RESULT = "job.json", "cubes.npy"
+_JOB, _RESULT, _LOG = "job.json", "cubes.npy", "log.txt"
 
 
 def build_inputs(template: str | list[str], values: dict[str, Any], seed: int, redshifts: list[float]) -> Any:
@@ -38,6 +48,67 @@ def run_here(
     return np.array([cubes[redshift] for redshift in redshifts])
 
 
+class Workers:
+    """As many worker processes as there are threads that call `run` at once."""
+
+    def __init__(self) -> None:
+        self._idle: list[Any] = []
+
+    def run(self, job: dict[str, Any]) -> Array:
+        """`run_here(**job)` in a fresh process, with a temporary folder."""
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = _start_worker()
+        with tempfile.TemporaryDirectory(prefix="l21-21cmfast-") as name:
+            folder = Path(name)
+            (folder / _JOB).write_text(to_json(job), encoding="utf-8")
+            print(json.dumps(name), file=worker.stdin, flush=True)
+            status = worker.stdout.readline().strip()
+            if not status:
+                worker.communicate()
+                raise InputError(f"the process that runs 21cmFAST ended with status {worker.returncode}")
+            self._idle.append(worker)
+            if status != "0":
+                last_words = (folder / _LOG).read_text(errors="replace").strip().splitlines()[-3:]
+                raise InputError("\n".join([f"21cmFAST failed with status {status}", *last_words]))
+            return np.load(folder / _RESULT)
+
+    def close(self) -> None:
+        """End the workers, which stop when their input does."""
+        while self._idle:
+            self._idle.pop().communicate()
+
+
+def _start_worker() -> "subprocess.Popen[str]":
+    return subprocess.Popen(
+        [sys.executable, "-P", "-W", "ignore", "-m", __name__],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},  # the packages that this process sees
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def _serve() -> None:
+    """Read a folder from each line of input, run the job in it, and answer with the exit status."""
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever 21cmFAST prints is no answer
+    importlib.import_module("py21cmfast")
+    for line in sys.stdin:
+        child = multiprocessing.get_context("fork").Process(target=_do_job, args=(Path(json.loads(line)),))
+        child.start()
+        child.join()
+        print(child.exitcode, file=answers, flush=True)
+
+
+def _do_job(folder: Path) -> None:
+    with (folder / _LOG).open("w") as log:
+        for descriptor in (1, 2):
+            os.dup2(log.fileno(), descriptor)
+    np.save(folder / _RESULT, run_here(folder, **json.loads((folder / _JOB).read_text(encoding="utf-8"))))
+
+
 if __name__ == "__main__":
-    place = Path(sys.argv[1])
-    np.save(place / RESULT, run_here(place, **json.loads((place / JOB).read_text(encoding="utf-8"))))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C stops the C code at once, with no traceback
+    _serve()

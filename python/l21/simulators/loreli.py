@@ -7,7 +7,7 @@ import numpy as np
 from l21.core.checks import Array
 from l21.core.prior import Prior
 
-NAMES = ["log10_fX", "log10_tau", "log10_Mmin", "rHS", "fesc"]  # tau in Gyr, Mmin in solar masses
+NAMES: list[str] = ["log10_fX", "log10_tau", "log10_Mmin", "rHS", "fesc"]  # tau in Gyr, Mmin in solar masses
 REDSHIFTS = (8.18, 10.32, 12.06)
 
 # Luminosity functions allow a band of log10_tau + slope log10_Mmin, which the grid crosses in five steps.

@@ -18,11 +18,11 @@ from l21.simulators.star_formation import BRIGHTNESS
 
 
 class Band(NamedTuple):
-    """X-rays from `low` to `high` eV, with a luminosity per unit energy that falls as energy^-index."""
+    """X-rays from `low` to `high` eV, with a luminosity per unit energy that falls as energy^-slope."""
 
     low: float
     high: float
-    index: float
+    slope: float
 
 
 SOFT = Band(200, 2000, 1.6)  # active nuclei
@@ -83,7 +83,7 @@ def xray_heat(history: History, row: int, band: Band) -> Array:
     dimming = stretch / (1 + redshift[:, None])
     nodes, weights = np.polynomial.legendre.leggauss(12)
     energies = band.low * (band.high / band.low) ** ((nodes + 1) / 2)
-    shares = weights * energies ** (1 - band.index)
+    shares = weights * energies ** (1 - band.slope)
     depth = opacity(energies[:, None, None] * dimming) * stretch**2 * _in_metres(np.diff(edges), history.box)
     absorbed = np.exp(depth - np.cumsum(depth, axis=-1)) * -np.expm1(-depth)
     energy = XRAY_LUMINOSITY * constants.Julian_year * constants.m_p / cosmology.SOLAR_MASS  # J a baryon in stars

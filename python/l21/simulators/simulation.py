@@ -2,7 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Generator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,7 @@ def simulate(
     prior: Prior | None = None,
     theta: ArrayLike | str | None = None,
     dtype: DTypeLike = "float32",
+    skip_failures: bool = False,
     **options: Any,
 ) -> Suite:
     """A suite of `count` draws from the prior, or of the points `theta`, streamed to the file `out` if given.
@@ -45,7 +48,8 @@ def simulate(
     `simulator` is "semi-numerical" (option: `shared_field`), "21cmfast" (options: `template`, `inputs`), or a function
     `(theta, seed) -> cubes (redshifts, nx, ny, nz)` in mK. A function needs `box`, `redshifts` and `prior`, and runs
     on one thread unless `threads` is given. `theta` is (simulations, parameters), "loreli-grid" or "loreli-interior".
-    A simulation's own seed depends on `seed` and on its row, and not on theta.
+    A simulation's own seed depends on `seed` and on its row, and not on theta. `skip_failures` leaves out, with a
+    warning, any simulation that raises an error or gives bad cubes.
 
     >>> simulate("semi-numerical", 2, seed=1).cubes.shape
     (2, 3, 32, 32, 32)
@@ -58,21 +62,38 @@ def simulate(
 
     def work(span: slice) -> tuple[Array, Array]:
         cubes = np.empty((span.stop - span.start, len(model.redshifts), *model.box.cells), precision)
-        for slot, point, own_seed in zip(cubes, points[span], seeds[span], strict=True):
-            _run(model, point, own_seed, slot)
-        return points[span], cubes
+        kept: list[int] = []
+        for row in range(span.start, span.stop):
+            try:
+                _run(model, points[row], seeds[row], cubes[len(kept)])
+                kept.append(row)
+            except Exception as error:
+                values = zip(model.prior.names, points[row].tolist(), strict=True)
+                where = (
+                    f"simulation {row} ({', '.join(f'{name}={value}' for name, value in values)}, seed {seeds[row]})"
+                )
+                if skip_failures:
+                    warnings.warn(f"left out {where}: {error}", stacklevel=1)
+                elif isinstance(error, InputError):
+                    raise InputError(f"{where}: {error}") from None
+                else:
+                    error.add_note(f"in {where}")
+                    raise
+        return points[kept], cubes[: len(kept)]
 
-    def batches() -> Iterator[tuple[Array, Array]]:
+    def batches() -> Generator[tuple[Array, Array], None, None]:
         chunks = spans(len(points), model.cells_a_chunk // (len(model.redshifts) * math.prod(model.box.cells)))
         with progress("simulating", len(points), "simulations") as bar:
-            for batch in map_chunks(work, chunks, model.threads if threads is None else threads):
-                bar.update(len(batch[0]))
+            results = map_chunks(work, chunks, model.threads if threads is None else threads)
+            for span, batch in zip(chunks, results, strict=True):
+                bar.update(span.stop - span.start)
                 yield batch
 
     source = "prior" if theta is None else theta if isinstance(theta, str) else "given"
     settings = {"simulation": {**model.settings, "count": len(points), "seed": seed, "theta": source}}
     frame: dict[str, Any] = {"redshifts": model.redshifts, "box": model.box, "prior": model.prior}
-    return collect_suite(batches(), len(points), settings=settings, out=out, dtype=precision, **frame)
+    with closing(model), closing(batches()) as arriving:
+        return collect_suite(arriving, len(points), settings=settings, out=out, dtype=precision, **frame)
 
 
 def simulation_seeds(seed: int, count: int) -> list[int]:
@@ -118,21 +139,13 @@ def _points(prior: Prior, count: int | None, theta: ArrayLike | str | None, seed
 
 
 def _run(model: Simulator, theta: Array, seed: int, slot: Array) -> None:
-    """Fill `slot` with one simulation. Any error says which."""
-    try:
-        cubes = real_array("the simulator's cubes", model.run(theta.copy(), seed))
-        if cubes.shape != slot.shape and (1, *cubes.shape) != slot.shape:
-            raise InputError(f"the simulator must return (redshifts, nx, ny, nz) = {slot.shape}, got {cubes.shape}")
-        with np.errstate(over="ignore"):
-            slot[...] = cubes
-        require_finite("the simulator's cubes (redshift, x, y, z)", slot)
-    except Exception as error:
-        values = ", ".join(f"{name}={value!r}" for name, value in zip(model.prior.names, theta.tolist(), strict=True))
-        where = f"in the simulation with {values} and seed {seed}"
-        if isinstance(error, InputError):
-            raise InputError(f"{where}: {error}") from None
-        error.add_note(where)
-        raise
+    """Fill `slot` with one simulation."""
+    cubes = real_array("the simulator's cubes", model.run(theta.copy(), seed))
+    if slot.shape not in (cubes.shape, (1, *cubes.shape)):
+        raise InputError(f"the simulator must return (redshifts, nx, ny, nz) = {slot.shape}, got {cubes.shape}")
+    with np.errstate(over="ignore"):
+        slot[...] = cubes
+    require_finite("the simulator's cubes (redshift, x, y, z)", slot)
 
 
 def _check_dtype(dtype: Any) -> np.dtype[Any]:

@@ -25,6 +25,7 @@ class Simulator:
     prior: Prior
     settings: Settings
     check: Callable[[Array], None] = lambda points: None
+    close: Callable[[], None] = lambda: None
     threads: int | None = None  # when the user names no number
     cells_a_chunk: int = 0  # 0 for one simulation at a time
 
@@ -50,7 +51,7 @@ def semi_numerical(
         prior,
         {"simulator": "semi-numerical", "shared_field": bool(shared_field)},
         check=lambda points: check_limits(points[:, order]),
-        cells_a_chunk=2**19,
+        cells_a_chunk=2**21,  # with smaller chunks, malloc hands back its pages after every simulation
     )
 
 

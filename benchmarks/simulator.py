@@ -1,0 +1,49 @@
+"""The built-in model against 21cmFAST, and on more threads and larger grids.
+
+python benchmarks/simulator.py
+"""
+
+import importlib.util
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import l21
+from l21.simulators.cmfast import box_inputs
+from l21.simulators.cmfast_run import run_here
+from l21.simulators.loreli import REDSHIFTS
+from timing import best_times, duration, header, print_row
+
+
+def seconds_each(count: int, repeats: int = 3, threads: int = 1, **options: object) -> float:
+    """The time for one of `count` simulations, once the tables for their box exist."""
+    l21.simulate("semi-numerical", 1, seed=1, **options)
+    call = partial(l21.simulate, "semi-numerical", count, seed=1, threads=threads, **options)
+    return best_times({"l21": call}, repeats)["l21"] / count
+
+
+def seconds_for_21cmfast() -> float:
+    """One run with spin temperature at coarse steps, without the time to import it or to write files."""
+    importlib.import_module("py21cmfast")
+    values = {**box_inputs(l21.Box()), "USE_TS_FLUCT": True, "ZPRIME_STEP_FACTOR": 1.08}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        return best_times({"run": partial(run_here, Path(folder), "simple", values, 1, list(REDSHIFTS))}, 1)["run"]
+
+
+def main() -> None:
+    header("One simulation at three redshifts")
+    shared, separate = seconds_each(84, shared_field=True), seconds_each(84)
+    if importlib.util.find_spec("py21cmfast"):
+        peer = {"21cmFAST": seconds_for_21cmfast()}
+        print_row("32^3, one shared field", {"l21": shared, **peer}, target=100)
+        print_row("32^3, a field for each redshift", {"l21": separate, **peer})
+    else:
+        print(f"| 32^3, one shared field | {duration(shared)} | 21cmFAST is not installed | | |")
+    print_row("32^3, two threads", {"l21": seconds_each(168, threads=2), "one thread": separate})
+    for cells, count in ((64, 6), (128, 1)):
+        print(f"| {cells}^3 | {duration(seconds_each(count, repeats=2, box=l21.Box(200, cells)))} | | | |")
+
+
+if __name__ == "__main__":
+    main()
