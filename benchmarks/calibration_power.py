@@ -6,11 +6,12 @@ posterior is known. Every trial has fresh truths, observations and draws.
 
 import argparse
 
-import timing  # isort: skip
+import timing
+
+# isort: split
+import l21
 import numpy as np
 from scipy import stats
-
-import l21
 
 UNITS = np.array([1e-6, 1e-2, 1, 1e3, 1e8])
 FEATURES = 30

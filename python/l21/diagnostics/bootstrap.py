@@ -24,7 +24,8 @@ class Estimate:
     high: float
 
     def __format__(self, spec: str) -> str:
-        return f"{self.value:{spec}} ± {self.error:{spec.lstrip('+')}}"
+        sign = "+" if spec.startswith("+") else ""
+        return f"{self.value:{sign}z{spec.lstrip('+')}} ± {self.error:{spec.lstrip('+')}}"
 
     def describe(self) -> dict[str, float | None]:
         """Plain data, for JSON."""

@@ -1,6 +1,7 @@
 """Simulation-based calibration: do the truths fall where the posteriors say they should?"""
 
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,11 +12,11 @@ from scipy import special
 from l21.core.checks import Array, InputError, finite_array, float_array, require_finite
 from l21.core.chunks import spans
 from l21.core.prior import Prior, require_prior
-from l21.core.streams import stream
+from l21.core.streams import fingerprint, stream
 from l21.diagnostics.joint import JointRanks, joint_ranks
 from l21.diagnostics.ranks import Band, mean_p_value, normal_scores, rank_among, simultaneous_band, variance_p_value
 from l21.diagnostics.spread import Spread, check_spread, under_own_spread
-from l21.diagnostics.wording import aligned
+from l21.diagnostics.wording import aligned, listed
 
 # Each test's chance of failing an exact posterior, over all parameters. The sum is kept below the promised 1%,
 # since the tails of the first two are approximate.
@@ -63,7 +64,7 @@ class Calibration:
     def rows(self) -> list[list[str]]:
         """The bias and width of each parameter as text, under a row of headings."""
         columns = zip(self.names, self.bias, self.bias_error, self.width, self.width_error, strict=True)
-        cells = [[name, f"{b:+.2f} ± {db:.2f}", f"{w:.2f} ± {dw:.2f}"] for name, b, db, w, dw in columns]
+        cells = [[name, f"{b:+z.2f} ± {db:.2f}", f"{w:.2f} ± {dw:.2f}"] for name, b, db, w, dw in columns]
         return [["parameter", "bias (sigma)", "width"], *cells]
 
     def describe(self) -> dict[str, Any]:
@@ -144,7 +145,8 @@ def _checked(given: Any, truths: ArrayLike, x: Any, prior: Prior | None) -> tupl
 def _run_tests(samples: Array, truths: Array, x: Array | None, names: list[str]) -> Calibration:
     """Every test on the ranks, taking the truths to be draws from the prior."""
     cases, draws, parameters = samples.shape
-    generator = stream(0, "calibration")
+    # Keyed by the truths' order, so that ties break afresh for each data set and alike in any units.
+    generator = stream(fingerprint(np.argsort(truths[:, 0], kind="stable").tobytes()), "calibration")
     ranks = np.concatenate([rank_among(truths[span], samples[span], generator) for span in spans(cases, 64)])
     joint = joint_ranks(samples, truths, x, generator)
     z = normal_scores(ranks, draws)
@@ -158,7 +160,7 @@ def _run_tests(samples: Array, truths: Array, x: Array | None, names: list[str])
         "bias": mean_p_value(ranks, draws),
         "width": variance_p_value(ranks, draws) if cases > 1 else np.ones(parameters),
         # One-sided: a fault can only bring the truth closer to where the data put it.
-        "data": special.ndtr(-normal_scores(joint.data, joint.draws).mean() * np.sqrt(cases)),
+        "data": special.ndtr(-normal_scores(joint.data, joint.draws).sum() / np.sqrt(max(1, len(joint.data)))),
         "distance": mean_p_value(joint.distance, joint.draws),
         "correlation": mean_p_value(joint.products, joint.draws),
     }
@@ -171,19 +173,18 @@ def _run_tests(samples: Array, truths: Array, x: Array | None, names: list[str])
 
 def _faults(result: Calibration) -> list[str]:
     failed = {test: values * np.size(values) < LEVELS[test] for test, values in result.p_values.items()}
-    faults = []
+    ways: defaultdict[str, list[str]] = defaultdict(list)
     for column, name in enumerate(result.names):
         bias, width = result.bias[column], result.width[column]
-        ways = []
         if failed["bias"][column]:
-            ways.append(f"{abs(bias):.2f} ± {result.bias_error[column]:.2f} sigma too {'high' if bias > 0 else 'low'}")
+            size = f"{abs(bias):.2f} ± {result.bias_error[column]:.2f} sigma"
+            ways[f"lie too {'high' if bias > 0 else 'low'}"].append(f"{name} (by {size})")
         if failed["width"][column] and np.isfinite(width):
             size = f"{width:.2f} ± {result.width_error[column]:.2f}"
-            ways.append(f"too {'wide' if width > 1 else 'narrow'} ({size} of the right width)")
-        if not ways and (failed["width"][column] or not result.band.holds(result.ranks[:, column])):
-            ways.append("of the wrong shape: the truths' ranks are not uniform")
-        if ways:
-            faults.append(f"The posteriors of {name} are {' and '.join(ways)}.")
+            ways[f"are too {'wide' if width > 1 else 'narrow'}"].append(f"{name} (width {size})")
+        elif not failed["bias"][column] and not result.band.holds(result.ranks[:, column]):
+            ways["have the wrong shape"].append(name)
+    faults = [f"The posteriors {way} in {listed(names)}." for way, names in ways.items()]
     if failed["distance"]:
         far = result.joint.distance.mean() > result.joint.draws / 2
         faults.append(f"Over all parameters together, the posteriors are too {'narrow' if far else 'wide'}.")
@@ -227,14 +228,12 @@ def _flags(posterior: Any, truths: Array) -> list[str]:
 
 def _spread_explains(samples: Array, truths: Array, x: Array | None, prior: Prior, spread: Spread) -> bool:
     """Whether the faults go once the posteriors are given the truths' own spread as their prior."""
-    inside = ~spread.outside
-    if inside.mean() < 0.5:
+    # Nothing excuses a posterior that cannot reach most of the truths, and ranks on a grid of truths prove nothing.
+    if spread.outside.mean() > 0.5 or not (spread.gridded or spread.uneven or spread.tied):
         return False
-    # Ranks on a grid of truths prove nothing.
     columns = [column for column in range(truths.shape[1]) if column not in spread.gridded]
     if not columns:
         return True
-    draws = samples[inside, :: -(-samples.shape[1] // 1000)]
-    draws = under_own_spread(draws, truths[inside], prior, spread, stream(0, "own spread"))
-    names = [prior.names[column] for column in columns]
-    return not _run_tests(draws[..., columns], truths[inside][:, columns], x if x is None else x[inside], names).faults
+    thinned = samples[:, :: -(-samples.shape[1] // 1000)]
+    draws = under_own_spread(thinned, truths, prior, spread, stream(0, "own spread"))
+    return not _run_tests(draws[..., columns], truths[:, columns], x, [prior.names[c] for c in columns]).faults

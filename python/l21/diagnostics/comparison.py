@@ -40,20 +40,21 @@ class Comparison:
 
     @property
     def winner(self) -> str | None:
-        """The set that gains significantly more information than each other, unless it fails calibration."""
+        """The set that gains significantly more information than each other, unless its calibration shows a fault."""
         best, *others = self.ranking
-        return best if others and not self._rivals() and self.scores[best].calibration.verdict != "failed" else None
+        return best if others and not self._rivals() and not self.scores[best].calibration.faults else None
 
     @property
     def headline(self) -> str:
         """The answer in one sentence."""
         best, *others = self.ranking
-        verdict = self.scores[best].calibration.verdict
+        calibration = self.scores[best].calibration
+        verdict = calibration.verdict
         if not others:
             return f"{_quoted(best)} gains {self.scores[best].information:.2f} nat over the prior; {_TRUST[verdict]}."
         if self._rivals():
             return f"No clear winner: {self.cases} cases cannot tell {_quoted(best)} from {_quoted(*self._rivals())}."
-        if verdict == "failed":
+        if calibration.faults:
             return f"No winner yet: {_quoted(best)} gains the most information, but {_TRUST[verdict]}."
         return f"{_quoted(best)} wins, {'and' if verdict == 'passed' else 'but'} {_TRUST[verdict]}."
 
@@ -113,7 +114,7 @@ class Comparison:
         """Why the smallest volume, which readers look at first, is not a win."""
         tightest = min(self.scores, key=lambda name: self.scores[name].volume.value)
         if len(self.scores) > 1 and tightest != self.winner:
-            flaws = ["fails calibration"] if self.scores[tightest].calibration.verdict == "failed" else []
+            flaws = ["shows faults in calibration"] if self.scores[tightest].calibration.faults else []
             unbeaten = [other for other, margin in self.contrasts[tightest].items() if not margin.information.low > 0]
             flaws += [f"gains no measurable information over {_quoted(*unbeaten)}"] if unbeaten else []
             yield (
@@ -124,8 +125,8 @@ class Comparison:
     def _combining(self) -> Iterator[str]:
         for name, combination in self.combinations.items():
             parts = f"{'each of ' if len(combination.parts) > 1 else ''}{_quoted(*combination.parts)}"
-            share = combination.share_improved
-            yield f"{_quoted(name)} gives a smaller volume than {parts} in {share:.0%} of the cases."
+            share = combination.share_improved.value
+            yield f"{_quoted(name)} gives a smaller volume than {parts} in {share:.0%} of the {self.cases} cases."
 
     def _trust(self) -> Iterator[str]:
         calibrations = {name: self.scores[name].calibration for name in self.ranking}
@@ -134,7 +135,7 @@ class Comparison:
                 yield f"Calibration {words} for {_quoted(*names)}."
         for name, result in calibrations.items():
             if result.verdict == "failed":
-                more = f" The calibration lists {len(result.faults) - 1} more." if len(result.faults) > 1 else ""
+                more = " It has other faults too." if len(result.faults) > 1 else ""
                 yield f"Calibration fails for {_quoted(name)}. {result.faults[0]}{more}"
         if any(result.spread_as_prior is False for result in calibrations.values()):
             yield "The test simulations are not spread as the prior says, which distorts calibration and information."
@@ -160,11 +161,12 @@ def _size(shrinkage: Estimate) -> str:
 
 
 def rounded(estimate: Estimate, unit: float = 1.0) -> str:
-    """A positive estimate in this unit, to three figures."""
+    """A positive estimate in this unit, to three figures, or up to five where the error needs them."""
     value, error = estimate.value / unit, estimate.error / unit
     if not 1e-4 <= value < 1e5:
         return f"{value:.2e} ± {error:.1e}"
     decimals = max(0, 2 - math.floor(math.log10(value)))
+    decimals += sum(error < 0.5 * 10.0**-places for places in (decimals, decimals + 1))
     return f"{value:.{decimals}f} ± {error:.{decimals}f}"
 
 

@@ -15,7 +15,7 @@ from l21.diagnostics.ranks import normal_scores, rank_among
 
 _MOST_DRAWS = 199
 _MOST_FEATURES = 400
-_STAGES = (0, 0.1, 0.25, 0.45, 0.7, 1)
+_STAGES = (0.1, 0.25, 0.45, 0.7, 1)
 _PENALTIES = np.logspace(-3, 3, 13)
 
 
@@ -24,7 +24,8 @@ class JointRanks:
     """Ranks of the truth among `draws` draws, by three quantities.
 
     `distance` (cases,) is from the posterior's mean, in units of its covariance. `products` (cases, pairs) is of two
-    whitened parameters, for each of `pairs`. `data` (cases,) is closeness to where the observation puts the truth.
+    whitened parameters, for each of `pairs`. `data` is closeness to where the observation puts the truth, for all
+    but the tenth of the cases that begin the fit.
     """
 
     draws: int
@@ -72,19 +73,19 @@ def _predictors(features: Array, generator: np.random.Generator) -> Array:
 
 
 def _closeness(pools: Array, predictors: Array, order: Array) -> Array:
-    """(cases, pool): how well each member fits the offset and scatter of the truth that the observation predicts.
+    """(later cases, pool): how well each member fits the offset and scatter of the truth that the observation predicts.
 
     This is TARP (Lemos et al. 2023) with the reference point and the metric regressed from the data. Each case uses
     a fit to earlier cases alone: ordinary cross-fitting would tie the ranks together and raise false alarms.
     """
-    closeness = np.zeros(pools.shape[:2])
+    closeness = [np.empty((0, pools.shape[1]))]
     for start, stop in pairwise(int(share * len(order)) for share in _STAGES):
         if start < 3:
             continue
         earlier, now = order[:start], order[start:stop]
         coefficients = _ridge(predictors[earlier], _departures(pools[earlier, 0]))
-        closeness[now] = np.einsum("cdk,ck->cd", _departures(pools[now]), predictors[now] @ coefficients)
-    return closeness
+        closeness.append(np.einsum("cdk,ck->cd", _departures(pools[now]), predictors[now] @ coefficients))
+    return np.concatenate(closeness)
 
 
 def _departures(whitened: Array) -> Array:

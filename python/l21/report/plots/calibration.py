@@ -21,7 +21,7 @@ _SIZE = (1.9, 1.5)
 _TOYS = {"0.2 sigma too high": (-0.2, 1.0, "--"), "15% too wide": (0.0, 1 / 1.15, ":")}
 
 
-@styled()
+@styled
 def rank_histograms(results: Results) -> Figure:
     """The paper's Figure 3: a histogram of the truths' ranks for each parameter, flat if the posteriors are right."""
     calibrations = _calibrations(results)
@@ -47,7 +47,7 @@ def rank_histograms(results: Results) -> Figure:
     return figure
 
 
-@styled()
+@styled
 def rank_distributions(results: Results) -> Figure:
     """The ranks' cumulative distribution less a uniform one, for each parameter and for the two joint tests."""
     calibrations = _calibrations(results)
@@ -55,9 +55,9 @@ def rank_distributions(results: Results) -> Figure:
     legend = [*set_lines(list(calibrations)), ("simultaneous band", Patch(color=SHADE))]
     figure, axes = panels(len(names) + 2, size=_SIZE, gap=(0.65, 0.7), legend=legend)
     for index, result in enumerate(calibrations.values()):
-        joint_band = simultaneous_band(result.cases, result.joint.draws, LEVELS["data"])
         curves = [(ranks, result.band) for ranks in result.ranks.T]
-        curves += [(result.joint.distance, joint_band), (result.joint.data, joint_band)]
+        for ranks, test in ((result.joint.distance, "distance"), (result.joint.data, "data")):
+            curves.append((ranks, simultaneous_band(max(1, len(ranks)), result.joint.draws, LEVELS[test])))
         for panel, (ranks, band) in zip(axes, curves, strict=True):
             _draw_distribution(panel, ranks, band, index)
     for panel, title in zip(axes, [*names, "joint: distance", "joint: against the data"], strict=True):
@@ -72,7 +72,8 @@ def _draw_distribution(panel: Axes, ranks: Array, band: Band, index: int) -> Non
     if index == 0:
         panel.fill_between(band.expected, band.low - band.expected, band.high - band.expected, color=SHADE, linewidth=0)
         panel.axhline(0, color=GREY, linewidth=0.6)
-    panel.plot(band.expected, band.shares(ranks) - band.expected, color=colour(index))
+    if len(ranks):
+        panel.plot(band.expected, band.shares(ranks) - band.expected, color=colour(index))
 
 
 def _label(panel: Axes, title: str, across: str) -> None:

@@ -1,6 +1,7 @@
 """One set of statistics against the others."""
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -10,12 +11,12 @@ from l21.diagnostics.comparison import Comparison
 from l21.report.plots.style import GOOD, GREY, INK, SHADE, colour, fitted, line, log_ticks, panels, styled
 
 
-@styled()
+@styled
 def overview(comparison: Comparison) -> Figure:
     """Each set's information and median volume with 95% intervals. An open marker has failed calibration."""
     names = comparison.ranking
     labels = [fitted(name, 2.4) for name in names]
-    margins = (0.35 + 0.075 * max(map(len, labels)), 0.3)
+    margins = (0.3 + 0.07 * max(map(len, labels)), 0.3)
     figure, axes = panels(2, size=(2.7, 0.2 + 0.3 * len(names)), gap=(0.35, 0), margins=margins)
     for row, name in enumerate(names):
         entry, color = comparison.scores[name], colour(list(comparison.scores).index(name))
@@ -42,7 +43,7 @@ def featured(comparison: Comparison) -> tuple[str, list[str]]:
     return name, [other for other in ranking if other in others][:2]
 
 
-@styled()
+@styled
 def volume_ratios(comparison: Comparison) -> Figure:
     """The paper's Figure 5: each case's volume with a combination of statistics, over that with each part."""
     name, others = featured(comparison)
@@ -53,16 +54,18 @@ def volume_ratios(comparison: Comparison) -> Figure:
     return figure
 
 
-@styled()
+@styled
 def width_ratios(comparison: Comparison) -> Figure:
     """The paper's Figure 6: the same for each parameter's standard deviation."""
     name, others = featured(comparison)
     scores = comparison.scores
-    figure, axes = panels(len(comparison.parameters), size=(1.8, 1.8), gap=(0.8, 0.9), legend=_legend(comparison))
+    figure, axes = panels(
+        len(comparison.parameters), size=(1.8, 1.8), gap=(0.8, 0.9), margins=(0.75, 0.4), legend=_legend(comparison)
+    )
     ratios = np.array([scores[name].case_widths / scores[other].case_widths for other in others])
     for column, (panel, parameter) in enumerate(zip(axes, comparison.parameters, strict=True)):
         labels = [fitted(other, 1.7) for other in others]
-        _draw_ratios(panel, ratios[..., column], labels, fitted(parameter, 1.4), _colour(comparison))
+        _draw_ratios(panel, ratios[..., column], labels, fitted(parameter, 1.3), _colour(comparison))
     return figure
 
 
@@ -70,7 +73,7 @@ def _colour(comparison: Comparison) -> str:
     return colour(list(comparison.scores).index(featured(comparison)[0]))
 
 
-def _legend(comparison: Comparison) -> list:
+def _legend(comparison: Comparison) -> list[tuple[str, Artist]]:
     return [(featured(comparison)[0], line(_colour(comparison), marker="o", markersize=4, linestyle=""))]
 
 
@@ -80,7 +83,7 @@ def _draw_ratios(panel: Axes, ratios: Array, others: list[str], what: str, color
     low, high = np.exp(np.log([min(low, 0.8), max(high, 1.25)]) * 1.1)
     shown = np.clip(ratios, low, high)  # outliers sit on the frame
     panel.set(xscale="log", xlim=(low, high), xlabel=f"over {others[0]}")
-    panel.set_title(f"{what}: {np.all(ratios < 1, axis=0).mean():.0%} tighter")
+    panel.set_title(f"{what}: tighter in {np.all(ratios < 1, axis=0).mean():.0%}")
     log_ticks(panel.xaxis, low, high)
     panel.axvline(1, color=INK, linewidth=0.7)
     if len(others) == 1:

@@ -21,7 +21,7 @@ _KERNELS = (0.3, 0.15, 0.07, 0.03)  # in standard deviations of the draws
 _GAP, _LEFT, _BOTTOM = 0.06, 0.85, 0.8  # inches
 
 
-@styled()
+@styled
 def corner(
     posteriors: Posterior | Mapping[str, Posterior],
     observation: int = 0,
@@ -80,7 +80,7 @@ def _shared_prior(posteriors: list[Posterior], observation: int) -> Prior:
 def _limits(clouds: list[Array], marks: Array | None, bounds: Array) -> Array:
     """(2, parameters): a range that holds nearly all the draws and the truth, and stops at the prior's edge."""
     ends = np.concatenate([np.quantile(cloud, [0.002, 0.998], axis=0) for cloud in clouds])
-    low, high = np.clip([ends.min(axis=0), ends.max(axis=0)] + np.outer([-0.08, 0.08], np.ptp(ends, axis=0)), *bounds)
+    low, high = np.clip(np.sort(ends, axis=0)[[0, -1]] + np.outer([-0.08, 0.08], np.ptp(ends, axis=0)), *bounds)
     if marks is not None:
         margin = 0.04 * (np.maximum(high, marks) - np.minimum(low, marks))
         low, high = np.where(marks < low, marks - margin, low), np.where(marks > high, marks + margin, high)
@@ -95,9 +95,9 @@ def _frame(panel: Axes, limits: Array, across: str | None, up: str | None) -> No
         if label is None:
             axis.set_visible(False)
             continue
-        ticks = np.array(ticker.MaxNLocator(4, min_n_ticks=3).tick_values(*ends))
+        ticks = np.array(ticker.MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3).tick_values(*ends))
         ticks = ticks[np.abs(ticks - ends.mean()) < 0.46 * np.ptp(ends)]  # clear of the next panel's
-        axis.set_ticks(ticks, [_number(tick, np.ptp(ends) / 10) for tick in ticks])
+        axis.set_ticks(ticks, [_number(tick, np.ptp(ends) / 100) for tick in ticks])
         axis.set_label_text(label)
     panel.tick_params(axis="x", labelrotation=45)
 
@@ -117,22 +117,23 @@ def _draw_density(panel: Axes, draws: Array, bounds: Array, color: str, *, alone
     if not np.ptp(draws, axis=0).all():  # a stuck chain has no density
         panel.plot(draws[0, 0], draws[0, 1] if draws.shape[1] == 2 else 0, "x", color=color, clip_on=False)
         return
-    points, density = _smoothed(draws, bounds)
+    points, counts, density = _smoothed(draws, bounds)
     if draws.shape[1] == 1:
         panel.plot(points[:, 0], density, color=color)
         if alone:
             panel.fill_between(points[:, 0], density, color=color, alpha=0.15, linewidth=0)
         return
-    heights = np.sort(density, axis=None)[::-1]
-    levels = np.unique(heights[np.searchsorted(heights.cumsum() / heights.sum(), [0.95, 0.68] if alone else [0.68])])
+    order = np.argsort(density, axis=None)[::-1]
+    heights, held = density.ravel()[order], counts.ravel()[order].cumsum() / counts.sum()
+    levels = np.unique(heights[np.searchsorted(held, [0.95, 0.68] if alone else [0.68])])
     if alone:
         shades = [to_rgba(color, 0.15), to_rgba(color, 0.45)]
         panel.contourf(points[..., 0], points[..., 1], density, [*levels, 2 * heights[0]], colors=shades)
     panel.contour(points[..., 0], points[..., 1], density, levels, colors=color, linewidths=1.2)
 
 
-def _smoothed(draws: Array, bounds: Array) -> tuple[Array, Array]:
-    """Grid points (..., 1 or 2) and a kernel estimate of the density at them.
+def _smoothed(draws: Array, bounds: Array) -> tuple[Array, Array, Array]:
+    """Grid points (..., 1 or 2), the number of draws at each, and a kernel estimate of the density.
 
     The grid lies along the draws' own axes, so a thin degeneracy stays thin.
     """
@@ -157,4 +158,4 @@ def _smoothed(draws: Array, bounds: Array) -> tuple[Array, Array]:
         return float(np.sum(smooth**2 - 2 * counts * (smooth - 2 * own))), smooth
 
     _, density = min(map(estimate, _KERNELS), key=lambda found: found[0])
-    return points, density / (len(draws) * steps.prod() * sd.prod())
+    return points, counts, density / (len(draws) * steps.prod() * sd.prod())

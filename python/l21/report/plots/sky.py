@@ -18,7 +18,7 @@ _MOST_PIXELS = 2**15  # of one cube
 _BAR = (1.04, 0, 0.05, 1)  # a colour bar beside its axes
 
 
-@styled()
+@styled
 def pixel_distributions(suite: Suite, parameter: str | None = None, *, simulations: int = 150) -> Figure:
     """The paper's Figure 1: the distribution of each simulation's pixels, coloured by `parameter`.
 
@@ -32,7 +32,9 @@ def pixel_distributions(suite: Suite, parameter: str | None = None, *, simulatio
     column = (
         _most_telling(theta, pixels.mean(axis=-1)) if parameter is None else choose("parameter", parameter, columns)
     )
-    figure, axes = panels(len(redshifts), size=(2.2, 2) if len(redshifts) > 1 else (3.6, 2.4), margins=(0.8, 1))
+    figure, axes = panels(
+        len(redshifts), size=(2.2, 2) if len(redshifts) > 1 else (3.6, 2.4), gap=(0.7, 0.7), margins=(0.9, 1)
+    )
     for panel, redshift, values in zip(axes, redshifts, pixels, strict=True):
         edges = np.histogram_bin_edges(np.quantile(values[:, ::7], [0.0005, 0.9995]), 60)
         floor = 1 / (values.shape[1] * (edges[1] - edges[0]))  # the density of one pixel in a bin
@@ -48,7 +50,7 @@ def pixel_distributions(suite: Suite, parameter: str | None = None, *, simulatio
     return figure
 
 
-@styled()
+@styled
 def slices(suite: Suite, observed: ArrayLike | None = None, *, simulation: int = 0) -> Figure:
     """A slice across the line of sight of one simulation, above the same slice of `observed`: its signal + noise.
 

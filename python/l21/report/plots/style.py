@@ -2,10 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import matplotlib.style
 from matplotlib import font_manager, ticker
@@ -15,7 +14,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from l21.core.checks import choose
 from l21.core.storage import PathLike, replacing
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 INK, GREY, SHADE, GOOD = "#22272e", "#6b7480", "#e6e9ed", "#dff1e4"
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#7f5539")  # colour-blind safe
@@ -42,13 +45,11 @@ _RC = {
 }
 
 
-@contextmanager
-def styled() -> Iterator[None]:
-    """Our settings in place of the user's, for the length of a block or of a decorated function."""
+def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`draw`, with our settings in place of the user's for the length of each call."""
     installed = {font.name for font in font_manager.fontManager.ttflist}
     fonts = ["DejaVu Sans", *(name for name in _OTHER_SCRIPTS if name in installed), "sans-serif"]
-    with matplotlib.style.context(["default", _RC | {"font.family": fonts}]):
-        yield
+    return matplotlib.style.context(["default", _RC | {"font.family": fonts}])(draw)
 
 
 def colour(index: int) -> str:
@@ -129,13 +130,16 @@ def log_ticks(axis: Axis, low: float, high: float) -> None:
 
 def save(figure: Figure, path: PathLike) -> None:
     """Write a figure in the format that the name's ending gives, with its text as text."""
+    kind = Path(path).suffix[1:].lower() or "pdf"
+    choose("format", kind, figure.canvas.get_supported_filetypes())
     with replacing(path) as temporary:
-        write(figure, temporary, Path(path).suffix[1:] or "pdf")
+        write(figure, temporary, kind)
 
 
+@styled
 def write(figure: Figure, target: Any, kind: str) -> None:
     """`savefig` without the date, so that the same figure gives the same bytes."""
     undated: Mapping[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
-    with styled(), warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # one for each letter of each label
         figure.savefig(target, format=kind, metadata=undated.get(kind))

@@ -12,7 +12,7 @@ from l21.report.plots.style import GREY, colour, fitted, line, log_ticks, panels
 History = Sequence[Mapping[str, Array]]
 
 
-@styled()
+@styled
 def training_curves(histories: History | Mapping[str, History]) -> Figure:
     """Each member's training and validation loss, from `model.history` or a dict of them by name."""
     named = histories if isinstance(histories, Mapping) else {"": histories}
@@ -22,7 +22,7 @@ def training_curves(histories: History | Mapping[str, History]) -> Figure:
     figure, axes = panels(len(named), size=(1.9, 1.6) if len(named) > 2 else (2.8, 1.9), gap=(0.65, 0.8), legend=legend)
     for index, (panel, (name, history)) in enumerate(zip(axes, named.items(), strict=True)):
         for member in history:
-            panel.plot(member["step"], member["training"], ":", color=colour(index), linewidth=0.9, alpha=0.7)
+            panel.plot(member["step"], member["training"], ":", color=colour(index), linewidth=1.1)
             panel.plot(member["step"], member["validation"], color=colour(index), linewidth=1.1)
         # The first losses are far higher than the rest, and would flatten the part that matters.
         losses = np.concatenate([member[kind] for member in history for kind in ("training", "validation")])
@@ -35,7 +35,7 @@ def training_curves(histories: History | Mapping[str, History]) -> Figure:
     return figure
 
 
-@styled()
+@styled
 def learning_curve(curve: LearningCurve) -> Figure:
     """The held-out information against the number of training simulations."""
     figure, (panel,) = panels(1, size=(3.8, 2.2))

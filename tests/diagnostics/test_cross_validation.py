@@ -1,0 +1,40 @@
+import l21
+import numpy as np
+import pytest
+
+
+def test_each_simulation_is_judged_once_by_a_model_that_never_saw_it(monkeypatch, exact_model, table):
+    trained, judged = [], []
+
+    class Watched(exact_model):
+        def log_posterior(self, theta, posterior):
+            judged.append(set(theta[:, 0]))
+            return super().log_posterior(theta, posterior)
+
+    def train(part, names, **options):
+        trained.append(set(part.theta[:, 0]))
+        return Watched(part, names)
+
+    monkeypatch.setattr("l21.estimators.training.train", train)
+    result = l21.cross_validate(table, ["sharp"], folds=4, seed=1, draws=100)
+    assert [len(part) for part in judged] == [225] * 4
+    assert all(seen == set(table.theta[:, 0]) - held_out for seen, held_out in zip(trained, judged, strict=True))
+    # The folds are back in the table's order.
+    np.testing.assert_allclose(
+        result.log_posterior, Watched(table, ["sharp"]).log_posterior(table.theta, result.posterior)
+    )
+    assert result.calibration.verdict == "passed"
+    both = l21.cross_validate(table, ["sharp", "blunt"], folds=4, seed=1, draws=100)
+    np.testing.assert_array_equal(both.posterior.x[:, :2], result.posterior.x)
+
+
+def test_trained_networks_come_near_the_exact_information(table):
+    result = l21.cross_validate(table.subset(slice(300)), "blunt", folds=2, members=1, steps=600, seed=1, draws=100)
+    assert result.information == pytest.approx(np.log(7.25), abs=0.35)
+    np.testing.assert_allclose(result.calibration.width, 1, atol=0.25)
+
+
+@pytest.mark.parametrize("folds", [1, 901, 2.5])
+def test_impossible_folds_are_refused(table, folds):
+    with pytest.raises(l21.InputError, match="folds"):
+        l21.cross_validate(table, folds=folds)

@@ -1,0 +1,93 @@
+import base64
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import l21
+import numpy as np
+import pytest
+from l21.diagnostics.bootstrap import Estimate
+from l21.diagnostics.learning import LearningCurve
+
+SETS = ["_$a^$", "<i>b</i> & c", "功率 τ"]
+NOTE = "<script>1 < 2</script> {{ 7 * 7 }}"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    def values(self, attribute):
+        return [attributes[attribute] for _, attributes in self.tags if attribute in attributes]
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory, evaluations, suite):
+    made, folder = evaluations(SETS, ["<u>x", "$y_"]), tmp_path_factory.mktemp("report")
+    history = [{"step": np.arange(5), "training": np.arange(5.0), "validation": np.array([np.nan, 4, 3, 2, 2])}]
+    point = Estimate(1, 0.1, 0.8, 1.2)
+    path = l21.write_report(
+        folder,
+        made,
+        histories=dict.fromkeys(SETS, history),
+        suite=suite,
+        observed=suite.cubes[0] + 1,
+        learning_curve=LearningCurve(["<q>"], [10, 20], [point, point], point, 60, 1),
+        settings={"seed": 1, "telescope": {"<em>": {"hours": np.float32(100)}}},
+        notes=[NOTE],
+    )
+    return folder, Page(path), l21.compare(made)
+
+
+def test_the_page_opens_with_the_answer_and_then_the_table(full):
+    _, page, comparison = full
+    places = [page.texts.index(text) for text in [*comparison.answer, NOTE, comparison.rows()[1][2]]]
+    assert places == sorted(places)
+
+
+def test_every_figure_is_in_the_page_and_in_a_pdf(full):
+    folder, page, _ = full
+    figures = {"overview", "volume_ratios", "width_ratios", "rank_histograms", "rank_distributions", "slices"}
+    figures |= {"training_curves", "learning_curve", "pixel_distributions", *(f"corner_{n}" for n in range(1, 5))}
+    files = {f"{name}.pdf" for name in figures}
+    assert {path.name for path in folder.iterdir()} == {"report.html", *files}
+    assert all((folder / name).read_bytes().startswith(b"%PDF") for name in files)
+    assert len(page.values("src")) == len(figures)
+    assert all(source.startswith("data:image/svg+xml") for source in page.values("src"))
+    assert set(page.values("href")) == {"data:,", *files, *(f"#{name}" for name in page.values("id"))}
+
+
+def test_users_text_stays_text_in_the_page_and_in_its_figures(full):
+    _, page, _ = full
+    assert not {tag for tag, _ in page.tags} & {"script", "i", "u", "q", "em"}
+    assert {*SETS, "<u>x", "$y_", "<em>.hours"} <= set(page.texts)
+    drawings = [ElementTree.fromstring(base64.b64decode(source.split(",")[1])) for source in page.values("src")]
+    assert {*SETS, "<u>x", "$y_"} <= {text for drawing in drawings for text in drawing.itertext()}
+
+
+@pytest.mark.parametrize(("sets", "parameters", "cases"), [(1, 1, 1), (2, 1, 12), (6, 12, 30)])
+def test_any_number_of_sets_parameters_and_cases_makes_a_report(tmp_path, evaluations, sets, parameters, cases):
+    made = evaluations([f"set {n}" for n in range(sets)], [f"p{n}" for n in range(parameters)], cases)
+    page = Page(l21.write_report(tmp_path / "new" / "folder", made))
+    assert l21.compare(made).headline in page.texts
+    assert f"p{parameters - 1}" in page.texts
+    assert "simulations" not in page.values("id")
+
+
+def test_the_same_input_gives_the_same_bytes(tmp_path, evaluations):
+    made = evaluations(["only"], "a", 1)
+    for folder in "ab":
+        l21.write_report(tmp_path / folder, made)
+    assert all(path.read_bytes() == (tmp_path / "b" / path.name).read_bytes() for path in (tmp_path / "a").iterdir())
+
+
+def test_a_comparison_of_other_sets_is_refused(tmp_path, evaluations):
+    with pytest.raises(l21.InputError, match="the comparison is of"):
+        l21.write_report(tmp_path, evaluations(["a"], "a"), comparison=l21.compare(evaluations(["b"], "a")))

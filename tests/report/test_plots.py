@@ -1,0 +1,97 @@
+import subprocess
+import sys
+
+import l21
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.contour import ContourSet
+
+BOX = l21.Prior({"a": (-50, 50), "b": (-50, 50)})
+
+
+def enclosed(draws, prior=BOX):
+    """The share of the draws inside each contour of their corner plot, outermost first."""
+    figure = l21.plots.corner(l21.Posterior(draws[None], prior))
+    (lines,) = [found for found in figure.axes[1].collections if isinstance(found, ContourSet) and not found.filled]
+    return [path.contains_points(draws).mean() for path in lines.get_paths()]
+
+
+@pytest.mark.parametrize("shape", ["round", "thin", "two modes", "at an edge"])
+def test_contours_hold_95_and_68_percent(shape):
+    generator = np.random.default_rng(1)
+    draws = generator.normal(size=(4000, 2))
+    shaped = {
+        "round": draws,
+        "thin": draws @ [[1, 1], [0, 0.01]],
+        "two modes": draws + np.outer(generator.random(4000) < 0.3, [15, 0]),
+        "at an edge": np.column_stack([np.abs(draws[:, 0]) - 50, draws[:, 1]]),
+    }
+    np.testing.assert_allclose(enclosed(shaped[shape]), [0.95, 0.68], atol=0.04)
+
+
+def test_a_corner_plot_shows_the_chosen_observation_its_interval_and_the_truth():
+    samples = np.random.default_rng(1).normal([[[0]], [[20]]], 2, size=(2, 20000, 2))
+    figure = l21.plots.corner(l21.Posterior(samples, BOX), 1, truth=[0, 40], parameters=["b"])
+    (panel,) = figure.axes
+    assert [float(part) for part in panel.get_title().split()] == pytest.approx([20, 2, -2], abs=0.1)
+    assert panel.get_xlabel() == "b"
+    assert 10 < panel.get_xlim()[0] < 20 < 40 < panel.get_xlim()[1]
+
+
+def test_a_stuck_chain_is_drawn_as_a_point(tmp_path):
+    figure = l21.plots.corner(l21.Posterior(np.full((1, 50, 2), 3.0), BOX))
+    assert figure.axes[1].lines[0].get_xydata().tolist() == [[3, 3]]
+    l21.plots.save(figure, tmp_path / "corner.png")
+    assert (tmp_path / "corner.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_names_stay_text_whatever_the_users_settings(evaluations):
+    names = ["_hidden", r"$\nonsense^$"]
+    made = evaluations(names, [r"$\frac$", "τ_<1>"])
+    with matplotlib.rc_context({"text.usetex": True, "text.parse_math": True}):
+        before = dict(matplotlib.rcParams)
+        figure = l21.plots.rank_histograms(made)
+        assert dict(matplotlib.rcParams) == before
+    FigureCanvasAgg(figure).draw()
+    assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == names
+    assert [panel.get_title() for panel in figure.axes] == [r"$\frac$", "τ_<1>"]
+
+
+def test_the_ratio_plot_has_a_point_for_each_case(evaluations):
+    comparison = l21.compare(evaluations(["one", "two", "three"], "ab"))
+    (panel,) = l21.plots.volume_ratios(comparison).axes
+    points = panel.lines[-1].get_xydata()
+    assert (panel.get_xlabel(), panel.get_ylabel(), len(points)) == ("over two", "over one", 60)
+    np.testing.assert_allclose(np.median(points, axis=0), [3 / 4, 2 / 4], rtol=0.06)
+
+
+def test_pixel_distributions_read_only_a_sample_and_are_coloured_by_what_matters(suite):
+    figure = l21.plots.pixel_distributions(suite, simulations=6)
+    assert [len(panel.collections[0].get_segments()) for panel in figure.axes[:2]] == [6, 6]
+    assert figure.axes[1].child_axes[0].get_ylabel() == "heat $_"
+
+
+def test_slices_lie_across_the_line_of_sight(suite):
+    observed = np.random.default_rng(2).normal(size=suite.cubes.shape[1:])
+    image = l21.plots.slices(suite, observed).axes[3].images[0]
+    np.testing.assert_allclose(image.get_array(), observed[1, :, :, 2].T - observed[1, :, :, 2].mean())
+    assert list(image.get_extent()) == [0, 80, 0, 60]
+
+
+def test_figures_do_not_load_pyplot():
+    script = "import sys, l21; l21.plots.corner; l21.write_report; sys.exit('matplotlib.pyplot' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_bad_input_is_refused(suite, evaluations):
+    made = evaluations(["one"], "ab")
+    with pytest.raises(l21.InputError, match="observation must be below 60"):
+        l21.plots.corner(made["one"].posterior, 60)
+    with pytest.raises(l21.InputError, match="two sets of statistics or more"):
+        l21.plots.volume_ratios(l21.compare(made))
+    with pytest.raises(l21.InputError, match="observed must have shape"):
+        l21.plots.slices(suite, np.zeros((8, 6, 4)))
+    with pytest.raises(l21.InputError, match="unknown format 'pfd'"):
+        l21.plots.save(l21.plots.slices(suite), "slices.pfd")
