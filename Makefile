@@ -2,7 +2,8 @@
 PYTHON ?= python3
 TESTS ?=
 KERNEL_TESTS ?= $(wildcard tests/cubes tests/instrument tests/statistics)
-BENCHMARKS ?= $(filter-out benchmarks/timing.py,$(wildcard benchmarks/*.py))
+# The scripts that measure speed are those that use the harness.
+BENCHMARKS ?= $(shell grep -lE '^(from|import) timing' benchmarks/*.py)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 RUN := .venv/bin/python -m

@@ -20,7 +20,7 @@ estimators = static_library(
   'estimators',
   'rank_weights.f90',
   'sample_sums.f90',
-  fortran_args: ['-ffp-contract=off'],
+  fortran_args: meson.get_compiler('fortran').get_supported_arguments('-ffp-contract=off'),
   pic: true,
 )
 

@@ -15,16 +15,22 @@ contains
    pure subroutine legendre_weights(n, first, count, highest, weights) bind(C, name="l21_legendre_weights")
       integer(i8), value, intent(in) :: n, first, count, highest
       real(dp), intent(out) :: weights(count, highest)
-      real(dp) :: lowest, rise, fall
-      integer(i8) :: i, r
+      integer(i8), parameter :: block_size = 512
+      real(dp) :: centred(block_size), rise, fall
+      integer(i8) :: done, m, i, r
 
-      lowest = real(2*first - (n - 1), dp)
       weights(:, 1) = 1/real(n, dp)
-      do r = 1, highest - 1
-         rise = real(2*r - 1, dp)/real(r*(n - r), dp)
-         fall = real((r - 1)*(n + r - 1), dp)/real(r*(n - r), dp)
-         do i = 1, count
-            weights(i, r + 1) = rise*(lowest + real(2*(i - 1), dp))*weights(i, r) - fall*weights(i, max(r - 1, 1_i8))
+      do done = 0, count - 1, block_size
+         m = min(block_size, count - done)
+         do i = 1, m
+            centred(i) = real(2*(first + done + i - 1) - (n - 1), dp)
+         end do
+         do r = 1, highest - 1
+            rise = real(2*r - 1, dp)/real(r*(n - r), dp)
+            fall = real((r - 1)*(n + r - 1), dp)/real(r*(n - r), dp)
+            do concurrent(i=done + 1:done + m)
+               weights(i, r + 1) = rise*centred(i - done)*weights(i, r) - fall*weights(i, max(r - 1, 1_i8))
+            end do
          end do
       end do
    end subroutine legendre_weights
@@ -32,9 +38,10 @@ contains
    !> Weights of one L-moment, trimmed by `low` and `high`, on the `kept` ranks that trimming leaves.
    !> They are a Hahn polynomial times its weight function (Hosking 2007). The recurrence over ranks is stable at
    !> any order while it runs inwards, so it starts from both ends and meets where the polynomial oscillates.
-   pure subroutine hahn_weights(kept, order, low, high, weights) bind(C, name="l21_hahn_weights")
-      integer(i8), value, intent(in) :: kept, order, low, high
-      real(dp), intent(out) :: weights(kept)
+   !> `count` is `kept`; or, if the trims are equal, it may stop at the middle rank.
+   pure subroutine hahn_weights(kept, count, order, low, high, weights) bind(C, name="l21_hahn_weights")
+      integer(i8), value, intent(in) :: kept, count, order, low, high
+      real(dp), intent(out) :: weights(count)
       real(dp) :: degree, span, middle
       integer(i8) :: meeting
 
@@ -44,11 +51,11 @@ contains
       if (order > 1) then
          middle = middle + degree*(span - degree + real(kept, dp))*(degree + real(high, dp))/(span*(span + 1))
       end if
-      meeting = min(int(middle + 1, i8), kept)
+      meeting = merge(count, min(int(middle + 1, i8), kept), count < kept)
 
       call run_inwards(kept, order, low, high, weights(:meeting))
       if (mod(order, 2_i8) == 0) weights(:meeting) = -weights(:meeting)
-      call run_inwards(kept, order, high, low, weights(kept:meeting + 1:-1))
+      call run_inwards(kept, order, high, low, weights(count:meeting + 1:-1))
    end subroutine hahn_weights
 
    !> The first weights from the end that is trimmed by `near`, signed so that the outermost is positive.

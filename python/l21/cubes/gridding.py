@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,7 +64,7 @@ def grid_particles(
     workers = max(1, min(thread_count(threads), box.cells[0], worthwhile))
     slabs = list(pairwise(box.cells[0] * worker // workers for worker in range(workers + 1)))
     for batch in spans(count, BATCH_PARTICLES) if radii is None else _sph_batches(radii, box):
-        particles = (_doubles(points[batch]), *(None if a is None else _doubles(a[batch]) for a in (masses, carried)))
+        particles = (_doubles(points[batch]), _part(masses, batch), _part(carried, batch))
         if radii is None:
             deposit = partial(_native.deposit_spline, *particles, width, box.cell_size, sums)
         else:
@@ -78,6 +79,10 @@ def grid_particles(
     return np.divide(sums[1], sums[0], out=np.full(box.cells, fill, np.float64), where=sums[0] > 0)
 
 
+def _part(column: Array | None, batch: slice) -> Array | None:
+    return None if column is None else _doubles(column[batch])
+
+
 def _doubles(array: Array) -> Array:
     doubles = np.require(array, np.float64, ["C", "A"])
     if array.itemsize > doubles.itemsize:
@@ -85,7 +90,7 @@ def _doubles(array: Array) -> Array:
     return doubles
 
 
-def _in_box_units(what: str, lengths: ArrayLike | None, box: Box) -> ArrayLike | None:
+def _in_box_units(what: str, lengths: Any, box: Box) -> Any:
     """Astropy lengths in Mpc/h. Plain numbers already are."""
     unit = getattr(lengths, "unit", None)
     if unit is None:

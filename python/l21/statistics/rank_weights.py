@@ -82,7 +82,7 @@ def pwm_estimator(count: int, orders: Sequence[int], upper: bool, position: tupl
     """The probability-weighted moments E[X F^r] if `upper`, else E[X (1 - F)^r]."""
     if position is None:
         # (r + 1) E[X F^r] is the expected largest of r + 1 values, which is l_1 with the r lowest trimmed.
-        weights = np.stack([np.pad(_hosking.hahn_weights(count - r, 1, r, 0), (r, 0)) / (r + 1) for r in orders])
+        weights = np.stack([np.pad(_weights(count, [1], (r, 0), count - r)[0], (r, 0)) / (r + 1) for r in orders])
     else:
         a, b = position
         weights = np.stack([_hosking.plotting_weights(count, r, a if upper else b - a - 1, b) for r in orders])
@@ -102,12 +102,12 @@ _stored_lmoment_estimator = lru_cache(maxsize=4)(_lmoment_estimator)
 
 
 def _weights(count: int, orders: Sequence[int], trim: tuple[int, int], ranks: int) -> Array:
-    """(orders, ranks) weights on the lowest ranks that trimming leaves."""
+    """(orders, ranks) weights on the ranks that trimming leaves: all of them, or with equal trims the lower half."""
     if _legendre_serves(count, orders, trim):
         return _hosking.legendre_weights(count, 0, ranks, max(orders))[np.subtract(orders, 1)]
     weights = np.empty((len(orders), ranks))
     for row, order in zip(weights, orders, strict=True):
-        row[:] = _hosking.hahn_weights(count - sum(trim), order, *trim)[:ranks]
+        row[:] = _hosking.hahn_weights(count - sum(trim), ranks, order, *trim)
     return weights
 
 

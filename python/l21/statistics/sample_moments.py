@@ -28,7 +28,7 @@ def lmoments(
     """Unbiased sample L-moments along `axis`, as float64 of shape (..., orders).
 
     With `ratios`, orders of 3 and more are divided by l_2. `trim=(s, t)` gives the trimmed L-moments, in which the s
-    lowest and t highest values have no weight. `axis` may be a tuple, or None for all. One bare order gives shape (...).
+    lowest and t highest values have no weight. `axis` may be a tuple, or None for all. A bare order gives shape (...).
 
     >>> lmoments([1, 2, 4, 9], orders=(1, 2, 3, 4)).round(4).tolist()
     [4.0, 2.1667, 1.0, 0.5]
