@@ -1,4 +1,4 @@
-"""From tempered walkers to draws: run with frozen proposals until thinned chains are near independent."""
+"""From start-up to draws: run with frozen proposals until the thinned chains are near independent."""
 
 import math
 from dataclasses import dataclass
@@ -6,98 +6,67 @@ from dataclasses import dataclass
 import numpy as np
 
 from l21.core.checks import Array
-from l21.sampling import convergence
-from l21.sampling.ensemble import POPULATIONS, Ensemble
+from l21.sampling.convergence import Quality, judge
+from l21.sampling.ensemble import Ensemble, by_member
 from l21.sampling.evidence import log_evidence
-from l21.sampling.moves import MOVES, fitted
+from l21.sampling.moves import advance, fitted
+from l21.sampling.pilot import COMPONENTS, WARM, run_pilot
 from l21.sampling.plan import Plan
-from l21.sampling.target import Task
+from l21.sampling.target import THETA, Task
 
-EFFECTIVE_SHARE = 0.9  # of the draws
-LARGEST_RHAT = 1.01
-_AIMED_CORRELATION = 0.04
-_PILOT_POINTS = 500
-_COMPONENTS = 48
-SHARED = False
-DEBUG = False
+_FITTED_POINTS = 3000
 
 
 @dataclass
 class Chains:
-    """`walkers` (steps, members, count, parameters + 2), thinned, and their quality."""
+    """One observation's thinned `walkers` (steps, members, count, parameters + 2), and `log_evidence` (members,)."""
 
     walkers: Array
-    effective_share: float
-    rhat: float
-    slowness: float  # the factor by which the spacing of the steps should grow
-    log_evidence: Array | None = None
-
-    @property
-    def converged(self) -> bool:
-        return self.effective_share >= EFFECTIVE_SHARE and self.rhat <= LARGEST_RHAT
+    log_evidence: Array
+    quality: Quality
+    converged: bool
 
 
 def run_chains(populations: list[Ensemble], plan: Plan) -> Task[Chains]:
-    """One observation's chains. They are converged unless start-up failed or the limit came first."""
-    ensemble = _join(populations, plan.chain_walkers)
-    started = all(population.beta == 1 for population in populations)
-    if not all(population.beta for population in populations):
-        frozen = np.repeat(ensemble.walkers[None], plan.kept_steps, axis=0)
-        return Chains(frozen, 0.0, math.inf, math.inf, np.full(len(ensemble.walkers), -np.inf))
-    left = plan.limit * plan.kept_steps if started else 0
-    # A pilot lets the populations' proposals meet, and gives each member the points for a proposal of its own.
-    length = max(5, math.ceil(_PILOT_POINTS / plan.chain_walkers))
-    path = yield from _advance(ensemble, plan, length, 1)
-    wanted = length * _judge(path).slowness / len(path) * plan.kept_steps
+    """Chains that have converged, unless start-up failed or the limit came first."""
+    if any(population.beta == 0 for population in populations):
+        return _prior_chains(populations, plan)
+    ensemble, path = yield from run_pilot(populations, plan.chain_walkers)
+    started = all(population.beta in (WARM, 1) for population in populations)
+    left = (plan.limit if started else 1) * plan.kept_steps
+    length, wanted = plan.kept_steps, plan.kept_steps * judge(path[..., THETA]).spacing
     while True:
-        ensemble.learn(_by_member(_thinned(path, plan.fitted_steps(length))), _COMPONENTS, shared=SHARED)
-        # Where the proposal is still poor, shorter runs improve it before the long one.
-        planned = length = max(plan.kept_steps, min(math.ceil(0.7 * wanted), 6 * max(length, plan.kept_steps), left))
-        stride = max(1, length // (4 * plan.kept_steps))
-        path = yield from _advance(ensemble, plan, length, stride)
-        while True:
-            chains = _judge(_thinned(path, plan.kept_steps))
-            length = len(path) * stride
-            wanted = length * chains.slowness
-            if DEBUG: print(length, [len(p) for p in ensemble.proposals], round(ensemble.acceptance,2), round(chains.effective_share,2), round(chains.rhat,3), round(wanted))
-            if chains.converged or length >= left:
-                if not ensemble.importance:
-                    yield from fitted(ensemble, 4 * plan.kept_steps)
-                chains.log_evidence = log_evidence(ensemble, _by_member(chains.walkers))
-                chains.rhat = chains.rhat if started else math.inf
-                return chains
-            if wanted > 3 * planned and left > length + 2 * wanted:
-                break
-            more = min(math.ceil(max(min(wanted, 2 * length), 1.15 * length)), left) - length
-            path = np.concatenate([path, (yield from _advance(ensemble, plan, more, stride))])
-            if len(path) > 16 * plan.kept_steps:
-                path, stride = path[len(path) % 2 + 1 :: 2], 2 * stride
-        left -= length
+        # While the proposal is poor, short runs improve it before the long one.
+        length = max(plan.kept_steps, min(math.ceil(0.8 * wanted), 6 * length, left))
+        path, length, quality = yield from _run_frozen(ensemble, plan, length, left)
+        left, wanted = left - length, length * quality.spacing
+        if quality.converged or left <= 0:
+            break
+        points = _FITTED_POINTS * min(max(length / plan.kept_steps / 6, 1), 4)
+        ensemble.learn(by_member(_thinned(path, math.ceil(points / plan.chain_walkers))), COMPONENTS, shared=False)
+    if not ensemble.importance:
+        yield from fitted(ensemble, 2 * plan.kept_steps)
+    walkers = _thinned(path, plan.kept_steps)
+    return Chains(walkers, log_evidence(ensemble, by_member(walkers)), quality, started and quality.converged)
 
 
-def _join(populations: list[Ensemble], count: int) -> Ensemble:
-    """`count` walkers for each member, from each population in turn, with a proposal that knows them all."""
-    first = populations[0]
-    shuffled = [population.generator.permutation(population.walkers, axis=1) for population in populations]
-    members, each, row = first.walkers.shape
-    walkers = np.stack(shuffled, axis=2).reshape(members, POPULATIONS * each, row)
-    ensemble = Ensemble(walkers[:, :count].copy(), first.support, first.generator)
-    if np.isfinite(walkers).all():
-        ensemble.learn(walkers, _COMPONENTS, shared=True)
-    return ensemble
+def _run_frozen(ensemble: Ensemble, plan: Plan, planned: int, most: int) -> Task[tuple[Array, int, Quality]]:
+    """Take `planned` steps, and more until the chains converge, `most` is reached or a new proposal looks cheaper.
 
-
-def _advance(ensemble: Ensemble, plan: Plan, steps: int, stride: int) -> Task[Array]:
-    """At least `steps` steps of the plan's moves in turn, of which every stride-th is kept."""
-    steps = math.ceil(steps / stride) * stride
-    done, kept = 0, []
-    while done < steps:
-        for name, turn in plan.moves.items():
-            if done < steps:
-                path = yield from MOVES[name](ensemble, min(turn, steps - done))
-                kept.append(path[(-done - 1) % stride :: stride].copy())
-                done += len(path)
-    return np.concatenate(kept)
+    Returns the path, thinned so that its memory is bounded, the steps taken, and the quality of the plan's kept steps.
+    """
+    stride = max(1, planned // (4 * plan.kept_steps))
+    path = yield from advance(ensemble, plan.moves, planned, stride)
+    while True:
+        quality = judge(_thinned(path, plan.kept_steps)[..., THETA])
+        length = len(path) * stride
+        wanted = length * quality.spacing
+        if quality.converged or length >= most or (wanted > 3 * planned and most > 4 * length):
+            return path, length, quality
+        more = min(math.ceil(min(max(wanted, 1.15 * length), 2 * length)), most) - length
+        path = np.concatenate([path, (yield from advance(ensemble, plan.moves, more, stride))])
+        if len(path) > 16 * plan.kept_steps:
+            path, stride = path[1 - len(path) % 2 :: 2], 2 * stride
 
 
 def _thinned(path: Array, steps: int) -> Array:
@@ -105,15 +74,8 @@ def _thinned(path: Array, steps: int) -> Array:
     return path if steps >= len(path) else path[np.arange(1, steps + 1) * len(path) // steps - 1]
 
 
-def _by_member(path: Array) -> Array:
-    """(members, steps x count, parameters + 2)."""
-    return path.swapaxes(0, 1).reshape(path.shape[1], -1, path.shape[3])
-
-
-def _judge(path: Array) -> Chains:
-    theta = path[..., :-2]
-    scores = convergence.normal_scores(theta)
-    correlations = convergence.autocorrelations(theta, scores)
-    share = 1 / convergence.autocorrelation_time(correlations, len(path))
-    slowness = math.log(_AIMED_CORRELATION) / math.log(min(max(correlations[0], 1e-3), 0.99))
-    return Chains(path, share, convergence.rhat(scores), slowness)
+def _prior_chains(populations: list[Ensemble], plan: Plan) -> Chains:
+    """A stand-in, for a likelihood that was zero wherever it was tried."""
+    walkers = np.concatenate([population.walkers for population in populations], axis=1)[:, : plan.chain_walkers]
+    quality = Quality(effective_share=0.0, rhat=math.inf, spacing=math.inf)
+    return Chains(np.stack([walkers] * plan.kept_steps), np.full(len(walkers), -np.inf), quality, converged=False)

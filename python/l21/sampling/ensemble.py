@@ -76,3 +76,8 @@ class Ensemble:
         """Move the walkers `which` to theta with probability exp(log_factor) x the ratio of the target's densities."""
         zeros = np.zeros(theta.shape[:2])
         self.accept((yield theta), zeros if log_factor is None else log_factor, zeros, which)
+
+
+def by_member(path: Array) -> Array:
+    """A path's walkers as (members, steps x count, parameters + 2)."""
+    return path.swapaxes(0, 1).reshape(path.shape[1], -1, path.shape[3])

@@ -9,14 +9,14 @@ from l21.core.checks import InputError, choose, whole_number
 from l21.sampling.ensemble import POPULATIONS
 from l21.sampling.moves import MOVES
 
+DEFAULT_MOVES = {"fitted": 4, "differential": 1}
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"moves": {"fitted": 4, "differential": 1}, "walkers": None, "limit": 250},
+    "default": {"moves": DEFAULT_MOVES, "walkers": None, "limit": None},
     "paper": {"moves": {"stretch": 1}, "walkers": 160, "limit": 2000},
 }
 
 _FEW_OBSERVATIONS = 16
 _LEAST_DRAWS = 1000  # ESS, R-hat and the evidence need this many, however few are returned
-_FITTED_POINTS = 3000
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,6 @@ class Plan:
     chain_walkers: int  # in all the populations, afterwards
     kept_steps: int  # of each chain, after thinning
     limit: int  # on the steps for each that is kept
-
-    def fitted_steps(self, length: int) -> int:
-        """How many steps of a run of this length the next proposal learns from: more, the harder the posterior."""
-        return math.ceil(_FITTED_POINTS * min(max(length / self.kept_steps / 6, 1), 4) / self.chain_walkers)
 
 
 def make_plan(
@@ -48,11 +44,12 @@ def make_plan(
     defaults = choose("preset", "default" if preset is None else preset, PRESETS)
     moves = defaults["moves"] if moves is None else moves
     if not isinstance(moves, Mapping) or not moves:
-        raise InputError(f"moves must be a dict of steps, such as {PRESETS['default']['moves']}, got {moves!r}")
+        raise InputError(f"moves must be a dict of steps, such as {DEFAULT_MOVES}, got {moves!r}")
     for name in moves:
         choose("move", name, MOVES)
     # Start-up finds a mode only if walkers land near it, so it takes more of them where there is time to spare.
-    start = max(256, 2 * (parameters + 1) * (parameters + 2)) * (4 if observations <= _FEW_OBSERVATIONS else 1)
+    few = observations <= _FEW_OBSERVATIONS
+    start = max(480, 2 * (parameters + 1) * (parameters + 2)) * (3 if few else 1)
     start = _round_up(max(start / members, 64, 8 * parameters), 16)
     each = max(draws, _LEAST_DRAWS) / members
     walkers = defaults["walkers"] if walkers is None else walkers
@@ -65,7 +62,7 @@ def make_plan(
         start_walkers=max(start, walkers // POPULATIONS),
         chain_walkers=walkers,
         kept_steps=max(4, math.ceil(each / walkers)),
-        limit=whole_number("limit", defaults["limit"] if limit is None else limit),
+        limit=defaults["limit"] or (1000 if few else 250) if limit is None else whole_number("limit", limit),
     )
 
 

@@ -15,10 +15,11 @@ from l21.core.progress import progress
 from l21.core.streams import resolve_seed, stream
 from l21.sampling.chains import Chains, run_chains
 from l21.sampling.ensemble import POPULATIONS
+from l21.sampling.pilot import WARM
 from l21.sampling.plan import Plan, make_plan
 from l21.sampling.posterior import Posterior
 from l21.sampling.target import LOG_LIKELIHOOD, LOG_PRIOR, THETA, Member, Target, checked_shape
-from l21.sampling.tempering import temper
+from l21.sampling.tempering import start_population
 
 _OBSERVATIONS_AT_A_TIME = 16
 _DRAWS_AT_A_TIME = 2**16
@@ -83,8 +84,8 @@ def sample_batch(
             # Members alternate fastest, then populations, then walkers: so every prefix is a fair sample.
             rows = chains.walkers.swapaxes(1, 2).reshape(-1, parameters + 2)[:draws]
             samples[case], log_prob[case] = rows[:, THETA], rows[:, LOG_PRIOR] + rows[:, LOG_LIKELIHOOD]
-            ess[case], rhat[case], converged[case] = chains.effective_share * draws, chains.rhat, chains.converged
-            evidence[case] = chains.log_evidence
+            ess[case], rhat[case] = chains.quality.effective_share * draws, chains.quality.rhat
+            converged[case], evidence[case] = chains.converged, chains.log_evidence
         return len(cases)
 
     # The chunks do not depend on the threads, since a network's rounding may depend on what else is in its batch.
@@ -108,7 +109,7 @@ def sample_batch(
 
 def _sample_cases(target: Target, plan: Plan, seed: int, cases: range) -> list[Chains]:
     starts = [(case, population) for case in cases for population in range(POPULATIONS)]
-    tasks = [temper(target, plan.start_walkers, stream(seed, "sampling", *start)) for start in starts]
+    tasks = [start_population(target, plan.start_walkers, WARM, stream(seed, "sampling", *start)) for start in starts]
     populations = target.run(tasks, [case for case, _ in starts])
     return target.run([run_chains(populations[span], plan) for span in spans(len(starts), POPULATIONS)], cases)
 
