@@ -9,11 +9,13 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+from timing import best_times, duration, header, print_row
+
+# isort: split
 import l21
 from l21.simulators.cmfast import box_inputs
 from l21.simulators.cmfast_run import run_here
 from l21.simulators.loreli import REDSHIFTS
-from timing import best_times, duration, header, print_row
 
 
 def seconds_each(count: int, repeats: int = 3, threads: int = 1, **options: object) -> float:

@@ -6,12 +6,13 @@ python benchmarks/simulator_checks.py SUITE.h5 --out docs/figures
 import argparse
 from pathlib import Path
 
-import l21
 import numpy as np
+from matplotlib.figure import Figure
+
+import l21
 from l21.simulators.cosmology import adiabatic_temperature
 from l21.simulators.loreli import loreli_prior
 from l21.simulators.semi_numerical import SemiNumerical
-from matplotlib.figure import Figure
 
 OURS, THEIRS = "tab:blue", "tab:orange"
 

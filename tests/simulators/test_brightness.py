@@ -1,8 +1,9 @@
-import l21
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import l21
 
 
 def textbook_saturated(redshift, box):

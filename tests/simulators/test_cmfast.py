@@ -3,9 +3,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import l21
 import numpy as np
 import pytest
+
+import l21
 
 BOX = l21.Box((70, 70, 140), (4, 4, 8), h=0.7, omega_m=0.3)
 STARS = l21.Prior({"F_STAR10": (-2, -1)})

@@ -1,6 +1,7 @@
-import l21
 import numpy as np
 from astropy.cosmology import FlatLambdaCDM
+
+import l21
 from l21.simulators import cosmology
 from l21.simulators.density import DensityFields, Grid
 from l21.simulators.history import History

@@ -1,6 +1,7 @@
-import l21
 import numpy as np
 import pytest
+
+import l21
 from l21.simulators import radiation
 from l21.simulators.history import History
 from l21.simulators.star_formation import BRIGHTNESS

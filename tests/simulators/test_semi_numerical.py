@@ -1,8 +1,9 @@
-import l21
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import l21
 from l21.simulators.cosmology import adiabatic_temperature
 from l21.simulators.loreli import NAMES, REDSHIFTS, loreli_prior
 from l21.simulators.semi_numerical import LIMITS, SemiNumerical

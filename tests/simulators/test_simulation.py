@@ -1,8 +1,9 @@
 import threading
 
-import l21
 import numpy as np
 import pytest
+
+import l21
 from l21.simulators.loreli import NAMES, loreli_grid, loreli_interior, loreli_prior
 from l21.simulators.simulation import simulation_seeds
 
