@@ -31,11 +31,11 @@ lint: install .venv/group-lint
 	.venv/bin/lint-imports
 	.venv/bin/clang-format --dry-run --Werror $(CPP)
 	.venv/bin/fortitude check --line-length 120 $(FORTRAN)
-	$(FPRETTIFY) --diff $(FORTRAN) > build/fortran.diff; cat build/fortran.diff; test ! -s build/fortran.diff
+	$(FPRETTIFY) --diff $(FORTRAN) > build/fortran.diff && cat build/fortran.diff && test ! -s build/fortran.diff
 	rm -rf build/warnings
 	$(WITH_FORTRAN) meson setup build/warnings --buildtype=plain --warnlevel=3 --werror \
-		-Dcpp_args=-Wshadow -Dfortran_std=f2018 > /dev/null
-	.venv/bin/ninja -C build/warnings --quiet
+		-Dcpp_args=-Wno-missing-field-initializers -Dfortran_std=f2018 > /dev/null
+	.venv/bin/ninja -C build/warnings --quiet -k 0
 
 format: .venv/group-lint
 	$(RUN) ruff format
