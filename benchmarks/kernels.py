@@ -9,10 +9,11 @@ from functools import partial
 from timing import best_times, compare, header, print_row
 
 # isort: split
-import l21
 import lmo
 import numpy as np
 import scipy.stats
+
+import l21
 
 ORDERS = [2, 3, 4, 5, 6]
 

@@ -1,8 +1,9 @@
-import l21
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import l21
 from l21.cubes import downsampling
 
 ratios = st.integers(1, 37).flatmap(lambda fine: st.tuples(st.just(fine), st.integers(1, fine)))

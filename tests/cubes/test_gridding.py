@@ -1,11 +1,12 @@
 import itertools
 
-import l21
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+
+import l21
 from l21.cubes import gridding
 
 BOX = l21.Box((8.0, 9.0, 5.0), (8, 6, 10))

@@ -1,11 +1,12 @@
 from fractions import Fraction
 from math import comb
 
-import l21
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import l21
 from l21.statistics import rank_weights, sample_rows
 from l21.statistics.sample_moments import lmoment_weights
 
