@@ -4,6 +4,9 @@ from .core.table import Table as Table
 from .cubes.box import Box as Box
 from .cubes.downsampling import downsample as downsample
 from .cubes.gridding import grid_particles as grid_particles
+from .cubes.importing.importer import import_suite as import_suite
+from .cubes.readers.cube import read_cube as read_cube
+from .cubes.readers.noise import read_noise as read_noise
 from .cubes.suite import Suite as Suite
 from .diagnostics.calibration import calibrate as calibrate
 from .diagnostics.comparison import compare as compare
@@ -27,6 +30,7 @@ from .statistics.sample_moments import probability_weighted_moments as probabili
 from .statistics.spectrum import power_spectrum as power_spectrum
 from .statistics.statistic import Statistic as Statistic
 from .statistics.summary import summarize as summarize
+from .study.chain import run as run
 from .study.loading import load as load
 
 __version__: str

@@ -117,8 +117,9 @@ def read_text_table(path: PathLike) -> TextTable:
     try:
         rows = [(number, _split(line, separator)) for number, line in content.items()]
         above, rows = _find_body(path, rows, separator)
+        above = _with_commented_header(path, above, comments, rows, separator)
         used = _used_columns(path, rows, above)
-        names = _header(path, above, used, separator) or _commented_header(comments, rows[0][0], len(used), separator)
+        names = _header(path, above, used, separator)
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}") from None
     columns = [[cells[i] if i < len(cells) else "" for _, cells in rows] for i in used]
@@ -166,7 +167,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _find_body(path: Path, rows: list[Row], separator: str) -> tuple[list[Row], list[Row]]:
-    """The lines above the data, and the data."""
+    """The lines above the data, but for those of units, and the data."""
     kinds = [tuple(map(_meant_as_number, cells)) for _, cells in rows]
     counts = Counter(kind for kind in reversed(kinds) if any(kind))
     if not counts:
@@ -183,7 +184,7 @@ def _find_body(path: Path, rows: list[Row], separator: str) -> tuple[list[Row], 
     line, last = rows[-1]
     if last[0].casefold().rstrip(":") in ("total", "totals", "sum", "mean", "average"):
         raise InputError(f"{path}, line {line}: {last[0]!r} begins a summary, not a row of data; remove it")
-    return rows[:start], rows[start:]
+    return [row for row in rows[:start] if not _are_units(row[1])], rows[start:]
 
 
 def _used_columns(path: Path, rows: list[Row], above: list[Row]) -> list[int]:
@@ -205,8 +206,7 @@ def _used_columns(path: Path, rows: list[Row], above: list[Row]) -> list[int]:
 
 
 def _header(path: Path, above: list[Row], used: list[int], separator: str) -> list[str] | None:
-    """The names in the last line above the data, but for a line of units."""
-    above = [(line, cells) for line, cells in above if not _are_units(cells)]
+    """The names in the last line above the data."""
     if not above:
         return None
     line, cells = above[-1]
@@ -228,18 +228,34 @@ def _header(path: Path, above: list[Row], used: list[int], separator: str) -> li
     return names
 
 
-def _commented_header(comments: dict[int, str], start: int, width: int, separator: str) -> list[str] | None:
-    """The names in the nearest comment above the data that has one for each column."""
-    texts = [re.sub(r"(^|\s)[#%!]+", r"\1", text).strip() for line, text in comments.items() if line < start]
-    listed = [match for text in texts if (match := re.fullmatch(r"(?i)col(?:umn)?\.? *(\d+) *[:=] *(.+)", text))]
+def _with_commented_header(
+    path: Path, above: list[Row], comments: dict[int, str], rows: list[Row], separator: str
+) -> list[Row]:
+    """`above`, or in its place the comment that is the header."""
+    width = max(len(cells) for _, cells in rows)
+    is_named = bool(above) and _names(above[-1][1], width, separator) is not None
+    # Only a comment below a line that could be the header can be its rival.
+    first = above[-1][0] if above and (is_named or separator != " ") and len(above[-1][1]) > 1 else 0
+    found = _commented_header({n: text for n, text in comments.items() if first < n < rows[0][0]}, width, separator)
+    if found and is_named and separator == " ":
+        raise InputError(f"{path}, lines {first} and {found[0]}: either could be the header; remove the other")
+    return [found] if found and not is_named else above
+
+
+def _commented_header(comments: dict[int, str], width: int, separator: str) -> Row | None:
+    """The last of `comments` that has a name for each column."""
+    texts = {line: re.sub(r"(^|\s)[#%!]+", r"\1", text).strip() for line, text in comments.items()}
+    listed = [
+        match for text in texts.values() if (match := re.fullmatch(r"(?i)col(?:umn)?\.? *(\d+) *[:=] *(.+)", text))
+    ]
     if [int(match[1]) for match in listed] == list(range(1, width + 1)):
-        return [match[2] for match in listed]
+        return max(texts), [match[2] for match in listed]
     for mark in dict.fromkeys([separator, ",", "\t", " "] if separator != " " else [",", "\t", " "]):
-        for text in reversed(texts):
+        for line, text in reversed(texts.items()):
             cells = _split(re.sub(r"(?i)^(columns?|fields|names) *[:=]", "", text), mark)
             names = None if _are_units(cells) else _names(cells, width, mark)
             if names and len(set(names)) == width and not _is_prose(text.split()):
-                return names
+                return line, names
     return None
 
 

@@ -1,7 +1,7 @@
 """A set of simulations: their parameters, and a cube at each redshift."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,7 +12,7 @@ from l21.core.checks import Array, InputError, finite_array, float_array, requir
 from l21.core.prior import Prior, require_prior
 from l21.core.room import require_room
 from l21.core.splitting import simulation_indices, split_simulations
-from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings
+from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings, to_json
 from l21.core.stored_array import StoredArray, row_spans, take_rows
 from l21.cubes.box import Box, require_box
 
@@ -100,15 +100,18 @@ def collect_suite(
     *,
     redshifts: Array,
     box: Box,
-    prior: Prior,
+    prior: Prior | Callable[[Array], Prior],
     settings: Settings,
     out: PathLike | None = None,
     dtype: Any = np.float32,
 ) -> Suite:
-    """The suite of up to `most` simulations that arrive as (theta, cubes) batches, streamed to `out` if given."""
+    """The suite of up to `most` simulations that arrive as (theta, cubes) batches, streamed to `out` if given.
+
+    `prior` may be a function of the theta that arrived. `settings` are stored as they stand at the end.
+    """
     shape = (most, len(redshifts), *box.cells)
     require_room("the suite", math.prod(shape) * np.dtype(dtype).itemsize, out, remedy="" if out else "give out=")
-    theta, count = np.empty((most, len(prior.names))), 0
+    thetas, count = [], 0
     with ExitStack() as stack:
         if out is None:
             cubes = np.empty(shape, dtype)
@@ -117,14 +120,18 @@ def collect_suite(
             cubes = file.create_dataset("cubes", shape, dtype, chunks=(1, 1, *box.cells), maxshape=shape)
         for batch_theta, batch_cubes in batches:
             rows = slice(count, count + len(batch_theta))
-            theta[rows], cubes[rows], count = batch_theta, batch_cubes, rows.stop
+            cubes[rows], count = batch_cubes, rows.stop
+            thetas.append(np.array(batch_theta, float))
         if count == 0:
             raise InputError("there are no simulations to make a suite of")
+        theta = np.concatenate(thetas)
+        prior = prior if isinstance(prior, Prior) else prior(theta)
         if out is None:
-            return Suite(theta[:count], cubes[:count], redshifts=redshifts, box=box, prior=prior, settings=settings)
+            return Suite(theta, cubes[:count], redshifts=redshifts, box=box, prior=prior, settings=settings)
         file["cubes"].resize(count, axis=0)
         file["cubes"].attrs["unit"] = "mK"
-        file["theta"], file["redshifts"] = theta[:count], redshifts
+        file["theta"], file["redshifts"] = theta, redshifts
         file.create_group("box").attrs.update(size=box.size, h=box.h, omega_m=box.omega_m)
+        file.attrs["settings"] = to_json(settings)
         prior.write(file)
     return Suite.load(out)

@@ -1,0 +1,1 @@
+"""From a folder of cubes and a table of parameters to a Suite."""

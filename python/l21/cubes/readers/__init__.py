@@ -1,0 +1,1 @@
+"""Cubes from users' files. Each format says what its files hold, as a Source; the rest is shared."""

@@ -1,0 +1,46 @@
+"""The list of formats. Each is a module with `recognises(path, head)` and `describe(path, keywords) -> Source`."""
+
+from pathlib import Path
+
+from l21.core.checks import InputError, choose
+from l21.core.storage import PathLike
+from l21.cubes.readers import cbin, fits, fortran, hdf5, npy, npz, raw, twenty_one_cm_fast
+from l21.cubes.readers.keywords import Keywords, option
+from l21.cubes.readers.source import BadCubeError, Source, contradiction, stored_shape
+
+# The first that recognises a file reads it.
+FORMATS = {
+    "21cmfast": twenty_one_cm_fast,
+    "hdf5": hdf5,
+    "npy": npy,
+    "npz": npz,
+    "fits": fits,
+    "cbin": cbin,
+    "fortran": fortran,
+    "raw": raw,
+}
+
+
+def open_source(path: PathLike, keywords: Keywords) -> Source:
+    """What a file holds, checked against the keywords that describe its storage."""
+    path = Path(path)
+    with path.open("rb", buffering=0) as file:
+        head = file.read(16)
+    if not head:
+        raise BadCubeError(f"{path} is empty: it has 0 bytes")
+    name = keywords.format or ("raw" if keywords.header_bytes else None)
+    name = name or next(name for name, module in FORMATS.items() if module.recognises(path, head))
+    source: Source = choose("format", name, FORMATS).describe(path, keywords)
+    shape, dtype = stored_shape(source.array.shape, source.is_reversed), source.array.dtype
+    if len(shape) < 3 or dtype.kind not in "fiu":
+        raise InputError(f"{path} must hold real numbers on three axes, got {dtype} of shape {shape}")
+    if 0 in shape:
+        raise BadCubeError(f"{path} holds an empty array of shape {shape}")
+    if keywords.order and name not in ("raw", "fortran", "cbin"):
+        raise InputError(f"{path} states its own order of axes: leave out {option('order')}; see {option('los_axis')}")
+    if keywords.dtype is not None and keywords.dtype.str[1:] != dtype.str[1:]:
+        raise contradiction(path, "dtype", keywords.dtype, dtype)
+    given = keywords.shape or ()
+    if len(given) > len(shape) or any(a not in (-1, b) for a, b in zip(given[::-1], shape[::-1], strict=False)):
+        raise contradiction(path, "shape", given, shape)
+    return source

@@ -1,0 +1,98 @@
+"""A file's values: read a slab at a time, checked, coarsened, and turned so that the line of sight is last."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from l21.core.checks import Array, InputError, float_array
+from l21.core.chunks import spans
+from l21.cubes.downsampling import downsample
+from l21.cubes.readers.keywords import Keywords, option
+from l21.cubes.readers.source import BadCubeError, Source, contradiction
+
+_SLAB_BYTES = 2**23
+# No sky is this bright, foregrounds included, and no signal this faint. In mK.
+_ABSURD, _NEGLIGIBLE = 1e9, 1e-30
+
+
+def axis_order(source: Source, keywords: Keywords) -> list[int]:
+    """Which of the array's last three axes are x, y and the line of sight."""
+    if None not in (source.los_axis, keywords.los_axis) and source.los_axis != keywords.los_axis:
+        raise contradiction(source.path, "los_axis", keywords.los_axis, f"its line of sight on axis {source.los_axis}")
+    los = next(axis for axis in (source.los_axis, keywords.los_axis, 2) if axis is not None)
+    written = [*(axis for axis in range(3) if axis != los), los]
+    return [2 - axis for axis in written] if source.is_reversed else written
+
+
+def file_cells(source: Source, keywords: Keywords) -> tuple[int, ...]:
+    """The file's own grid, with the line of sight last."""
+    return tuple(source.array.shape[-3:][axis] for axis in axis_order(source, keywords))
+
+
+def coarser_cells(source: Source, grid: Sequence[int], wanted: Sequence[int] | None) -> tuple[int, ...]:
+    """The cells wanted, if the file has at least as many."""
+    if wanted and any(new > old for new, old in zip(wanted, grid, strict=True)):
+        raise InputError(f"{source.path} has {tuple(grid)} cells there, which cannot be refined to {tuple(wanted)}")
+    return tuple(wanted or grid)
+
+
+def read_values(
+    source: Source,
+    keywords: Keywords,
+    index: tuple[int, ...],
+    cells: Sequence[int],
+    scale: Array | float,
+    window: Sequence[slice] | None = None,
+) -> Array:
+    """`window` of one cube, on `cells`, times `scale`. The window, the cells and the result are (x, y, depth)."""
+    axes = axis_order(source, keywords)
+    window = window or [slice(0, count) for count in file_cells(source, keywords)]
+    rows, *rest = (window[axes.index(axis)] for axis in range(3))
+    count, *plane = (cells[axes.index(axis)] for axis in range(3))
+    largest = float(np.max(scale))
+    parts = []
+    slabs = spans(rows.stop - rows.start, _SLAB_BYTES // (math.prod(source.array.shape[-2:]) * 4))
+    for span in slabs:
+        where = (slice(rows.start + span.start, rows.start + span.stop), *rest)
+        slab = _checked(source, keywords, float_array("cube", source.array[(*index, *where)]), index, where, largest)
+        parts.append(_coarsened(slab, (count if len(slabs) == 1 else len(slab), *plane)))
+    values = parts[0] if len(parts) == 1 else _coarsened(np.concatenate(parts), (count, *plane))
+    values = values.transpose(axes)
+    if np.ndim(scale) or scale != 1:
+        return np.multiply(values, scale, dtype=values.dtype, order="C")
+    return np.ascontiguousarray(values)
+
+
+def _coarsened(values: Array, cells: tuple[int, ...]) -> Array:
+    return values if values.shape == cells else downsample(values, cells, threads=1)
+
+
+def _checked(
+    source: Source, keywords: Keywords, slab: Array, index: tuple[int, ...], where: Sequence[slice], scale: float
+) -> Array:
+    low, high = float(slab.min()), float(slab.max())
+    if math.isnan(low) and keywords.nan is not None:
+        slab = np.where(np.isnan(slab), slab.dtype.type(keywords.nan), slab)
+        low, high = float(slab.min()), float(slab.max())
+    peak = max(-low, high) * scale
+    if peak == 0 or _NEGLIGIBLE < peak < _ABSURD:
+        return slab
+    misread = f"{option('dtype')} or its byte order is wrong"
+    if peak <= _NEGLIGIBLE:
+        if keywords.dtype is None:
+            return slab
+        raise BadCubeError(f"{source.path} has no value above {peak:.1g} mK, so probably {misread}")
+    cell = np.unravel_index(np.argmin(np.abs(slab) < np.float64(_ABSURD / scale)), slab.shape)
+    place = [int(i) + part.start for i, part in zip(cell, where, strict=True)]
+    named = f"cell {tuple(place[::-1] if source.is_reversed else place)}"
+    if index:
+        named += f" of cube {index[0] if len(index) == 1 else index}"
+    if np.isnan(slab[cell]):
+        raise BadCubeError(f"{source.path} has NaN at {named}. If NaN marks ionised gas, set {option('nan')} to 0")
+    if np.isinf(slab[cell]):
+        raise BadCubeError(f"{source.path} has {slab[cell]} at {named}")
+    raise BadCubeError(
+        f"{source.path} has {float(slab[cell]) * scale:.3g} mK at {named}: the data are corrupt"
+        + (f", or {misread}" if keywords.dtype is not None else "")
+    )

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from l21 import InputError
+from l21.core.text_table import read_text_table
+
+CLEAN = "id,fX,Mmin\n1,0.5,1e8\n2,1500.25,-4\n"
+NUMBERS = [[1, 0.5, 1e8], [2, 1500.25, -4]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8"):
+        (tmp_path / "table.txt").write_bytes(text.encode(encoding))
+        return read_text_table(tmp_path / "table.txt")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        *(CLEAN.replace(",", mark) for mark in (";", "\t", " ", "   ", ", ", ",\t", "\t\t", " | ")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",\n", "\n,,\n")),
+        "\ufeff" + CLEAN,
+        "# " + CLEAN,
+        "# made by hand\n#" + CLEAN.replace(",", " "),
+        "# id fX Mmin\n# made by hand\n1 0.5 1e8\n2 1500.25 -4",
+        "# Column 1: id\n# Column 2: fX\n# Column 3: Mmin\n1 0.5 1e8\n2 1500.25 -4",
+        "# id fX Mmin\n1,0.5,1e8\n2,1500.25,-4",
+        "Run 2 of the suite, March 2026\n\n" + CLEAN,
+        "Loreli suite 2\n" + CLEAN.replace(",", " "),
+        "Loreli parameters\n# " + CLEAN.replace(",", " "),
+        "Our parameters, second try\n# " + CLEAN,
+        "sep=,\n" + CLEAN,
+        CLEAN.replace("1e8", "1.0D+08"),
+        CLEAN.replace("-4", "\N{MINUS SIGN}4 # odd"),
+        CLEAN.replace("Mmin\n", "Mmin\n-,-,[Msun]\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", " ").replace(".", ","),
+        '"id","fX","Mmin"\n"1","0,5","1e8"\n"2","1500,25","-4"',
+        "| id | fX | Mmin |\n|---|---|---|\n| 1 | 0.5 | 1e8 |\n| 2 | 1500.25 | -4 |",
+    ],
+)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(read, text):
+    table = read(text)
+    assert table.names == ["id", "fX", "Mmin"]
+    assert table.numbers.tolist() == NUMBERS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("0.5", ""), "line 2, column 'fX': the cell is empty"),
+        (CLEAN.replace("0.5", "").replace(",", "\t"), "line 2, column 'fX': the cell is empty"),
+        (CLEAN.replace("0.5", "n/a"), "line 2, column 'fX': 'n/a' is not"),
+        (CLEAN.replace("0.5", "NaN"), "line 2, column 'fX': 'NaN' is not"),
+        (CLEAN.replace("\n1,", "\n#N/A,"), "line 2, column 'id': '#N/A' is not"),
+        (CLEAN.replace("1500.25", '"1,500.25"'), "line 3.*decimals or thousands"),
+        ("a;b\n1,500;2\n2,250;3\n", "line 2.*decimals or thousands"),
+        ("a;b\n1.500;2,5\n2;3\n", "line 2.*decimals or thousands"),
+        (CLEAN + "3,1,500.25,7\n", "line 4: expected 3 values.*got 4"),
+        (CLEAN + "3,1\n", "line 4: expected 3 values.*got 2"),
+        ("1 2\n1 2 3\n4 5 6\n", "line 1: expected 3 values"),
+        ("1 x 3\n1 2 3\n4 5 6\n", "line 1, column 2: 'x'"),
+        ("a,b\n0,5,1,5\n2,5,3,5\n", "line 1: the header has 2 names.*4 columns"),
+        ("a,a\n1,2\n", "line 1: 2 columns are named 'a'"),
+        ("mass,speed\nsolar,knots\n1,2\n", "lines 1 and 2: either could be the header"),
+        ("Loreli parameters\n# a b\n1 2\n", "lines 1 and 2: either could be the header"),
+        (CLEAN + "Total,1500.75,1e8\n", "line 4: 'Total'"),
+        ("id,fX\n", "no rows of numbers"),
+        ("", "no rows of numbers"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text).numbers  # noqa: B018
+
+
+def test_text_columns_keep_their_place_and_labels_their_zeros(read):
+    table = read("#ID\t#Label\t#Longitude\tnote\n007\tC 0\t116.7\n008\tC1\t116.8\tmoved, twice\n")
+    assert table.numeric_names == ["ID", "Longitude"]
+    assert table.text == {1: ["C 0", "C1"], 3: ["", "moved, twice"]}
+    assert table.columns[table.position("id")] == ["007", "008"]
+    assert table.lines == [2, 3]
+
+
+def test_a_comment_in_prose_is_no_header(read):
+    assert read("# East North Up; derived from a list, rows 1-5, in metres\n1 2 3\n4 5 6\n").names is None
+
+
+def test_utf16_is_refused_by_name(read):
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(CLEAN, "utf-16")
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=3, max_size=3), min_size=1),
+    st.sampled_from([",", ";", "\t", " ", ", "]),
+    st.sampled_from(["", "# a b c", "A title"]),
+)
+def test_what_numpy_writes_comes_back_exactly(tmp_path_factory, rows, separator, header):
+    path = tmp_path_factory.getbasetemp() / "written.txt"
+    np.savetxt(path, rows, delimiter=separator, header=header, comments="")
+    assert read_text_table(path).numbers.tolist() == rows

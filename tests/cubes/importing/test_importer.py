@@ -1,0 +1,192 @@
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import l21
+from l21.cubes.importing.importer import LeftOutWarning
+
+SAMPLES = Path(__file__).parents[1] / "readers" / "samples"
+REDSHIFTS = [8.18, 10.32]
+CUBES = np.random.default_rng(1).normal(0, 20, (6, 2, 4, 4, 4)).astype(np.float32)
+THETA = np.array([[0.5, 1e8], [0.1, 3e8], [0.9, 2e9], [0.3, 4e9], [0.7, 5e8], [0.2, 1e9]])
+KNOWN = {"size": 200, "unit": "mK"}
+PATTERN = "sim{id}/dtb_z{z}.npy"
+
+
+def write_table(ids=range(7, 13), header="id,fesc,Mmin", rows=range(6)):
+    labels = [f"{label}," for label in ids] or [""] * 6
+    Path("table.csv").write_text("\n".join([header, *(f"{labels[i]}{THETA[i, 0]},{THETA[i, 1]}" for i in rows)]))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "runs [2]").mkdir()
+    monkeypatch.chdir(tmp_path / "runs [2]")
+    for label, cubes in enumerate(CUBES, 7):
+        Path(f"sim{label:03d}").mkdir()
+        for redshift, cube in zip(REDSHIFTS, cubes, strict=True):
+            np.save(f"sim{label:03d}/dtb_z{redshift:06.2f}.npy", cube)
+    write_table()
+
+
+@pytest.mark.parametrize("out", [None, "suite.h5"])
+def test_files_meet_their_rows_by_id_whatever_the_order_or_padding(out):
+    order = [4, 0, 5, 2, 1, 3]
+    write_table(rows=order)
+    suite = l21.import_suite(Path.cwd() / PATTERN, "table.csv", log=["Mmin"], cells=2, out=out, **KNOWN)
+    assert suite.prior.names == ["fesc", "log10_Mmin"]
+    assert np.array_equal(suite.theta, np.column_stack([THETA[order, 0], np.log10(THETA[order, 1])]))
+    assert np.array_equal(suite.cubes, l21.downsample(CUBES[order], 2))
+    assert (suite.redshifts.tolist(), suite.box) == (REDSHIFTS, l21.Box(200, 2))
+    assert suite.settings["import"]["ids"] == [str(7 + row) for row in order]
+    assert "No prior was given" in suite.settings["import"]["notes"][-1]
+
+
+def test_unusable_simulations_are_listed_and_one_ionised_cube_is_kept():
+    Path("sim007/dtb_z010.32.npy").unlink()
+    np.save("sim008/dtb_z008.18.npy", np.full((4, 4, 4), np.nan))
+    for name in ("sim009/dtb_z008.18", "sim009/dtb_z010.32", "sim010/dtb_z008.18"):
+        np.save(f"{name}.npy", np.zeros((4, 4, 4)))
+    Path("sim011/dtb_z008.18.npy").write_bytes(Path("sim011/dtb_z008.18.npy").read_bytes()[:200])
+    shutil.copytree("sim012", "sim099")
+    with pytest.warns(LeftOutWarning, match="left out 5 of 7"):
+        l21.import_suite(PATTERN, "table.csv", out="suite.h5", threads=2, **KNOWN)
+    suite = l21.load("suite.h5")
+    left_out = suite.settings["import"]["left_out"]
+    reasons = {"7": "no file at z = 10.32", "8": "NaN", "9": "zero at every", "11": "truncated", "099": "no row"}
+    assert left_out.keys() == reasons.keys()
+    assert all(words in left_out[label] for label, words in reasons.items())
+    assert np.array_equal(suite.theta, THETA[[3, 5]])
+    assert np.array_equal(suite.cubes[1], CUBES[5])
+    assert (suite.prior.low.tolist(), suite.prior.high.tolist()) == ([0.2, 1e9], [0.3, 4e9])
+
+
+def test_the_stacked_files_of_the_loreli_group():
+    for column, redshift in enumerate(REDSHIFTS):
+        (CUBES[:, column] * (np.arange(6) != 2)[:, None, None, None]).astype("f8").tofile(
+            f"clean_cubes_z={redshift}.dat"
+        )
+    Path("param.dat").write_text("".join(f"run{i} {a} {b:.3E}\n".replace("E", "D") for i, (a, b) in enumerate(THETA)))
+    keywords = {"names": ["fesc", "Mmin"], "shape": 4, "dtype": "float64", **KNOWN}
+    with pytest.warns(LeftOutWarning):
+        suite = l21.import_suite("clean_cubes_z={z}.dat", "param.dat", **keywords)
+    assert suite.settings["import"]["left_out"] == {"run2": "zero at every redshift"}
+    assert np.array_equal(suite.cubes, np.delete(CUBES, 2, axis=0))
+    assert np.array_equal(suite.theta, np.delete(THETA, 2, axis=0))
+    with pytest.raises(l21.InputError, match=r"has 6 rows, but .* holds 48 cubes"):
+        l21.import_suite("clean_cubes_z={z}.dat", "param.dat", **{**keywords, "shape": 2})
+
+
+def test_one_file_may_hold_all_redshifts_or_the_whole_suite():
+    np.save("all.npy", CUBES)
+    for label, cubes in enumerate(CUBES, 1):
+        np.save(f"run{label}.npy", cubes)
+    for pattern in ("all.npy", "run{id}.npy"):
+        suite = l21.import_suite(pattern, {"a": THETA[:, 0], "b": [1] * 6}, redshifts=REDSHIFTS, **KNOWN)
+        assert np.array_equal(suite.cubes, CUBES)
+        assert np.array_equal(suite.theta, THETA[:, :1])
+        assert any("constant: b" in note for note in suite.settings["import"]["notes"])
+
+
+def test_a_stack_with_shuffled_ids_is_refused():
+    np.save("all.npy", CUBES)
+    write_table(rows=[1, 0, 2, 3, 4, 5])
+    with pytest.raises(l21.InputError, match="line 3: id 7 follows 8"):
+        l21.import_suite("all.npy", "table.csv", redshifts=REDSHIFTS, **KNOWN)
+
+
+def test_a_prior_chooses_and_orders_the_parameters_and_bounds_the_simulations():
+    prior = l21.Prior({"log10_Mmin": (8, 9.602), "fesc": (0, 0.8)})
+    with pytest.warns(LeftOutWarning, match="1 outside the prior"):
+        suite = l21.import_suite(PATTERN, "table.csv", prior=prior, redshifts=[10.32], **KNOWN)
+    assert suite.prior == prior
+    assert prior.contains(suite.theta).all()
+    np.testing.assert_allclose(10 ** suite.theta[:, 0], np.delete(THETA[:, 1], 2), rtol=2e-4)
+    assert np.array_equal(suite.cubes, np.delete(CUBES, 2, axis=0)[:, 1:])
+
+
+def test_ids_are_found_under_any_name_and_seeds_are_no_parameters():
+    suite = l21.import_suite(PATTERN, {"a": THETA[:, 0], "seed": range(50, 56), "box": range(7, 13)}, **KNOWN)
+    assert suite.prior.names == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("table", "keywords", "message"),
+    [
+        ({"ids": [7, 8, 9, "007", 11, 12]}, {}, "line 5: the id '007' is on line 2 too"),
+        ({"ids": "abcdef"}, {}, "match none"),
+        ({"ids": [], "header": "fesc,Mmin"}, {}, "no column .* holds the files' ids"),
+        ({"header": ""}, {}, "no header.*names="),
+        ({}, {"log": ["Mmni"]}, "Did you mean 'Mmin'"),
+        ({}, {"log": ["Mmin"], "prior": {"Mmin": (8, 10)}}, "must be named log10_Mmin"),
+        ({}, {"redshifts": [9]}, "none of the 6.*no file at z = 9"),
+        ({}, {"unit": None}, "give unit="),
+    ],
+)
+def test_a_mistake_stops_the_import_and_leaves_no_file(table, keywords, message):
+    write_table(**table)
+    with pytest.raises(l21.InputError, match=message):
+        l21.import_suite(PATTERN, "table.csv", out="suite.h5", **{**KNOWN, **keywords})
+    assert not list(Path().glob("*suite*"))
+
+
+def test_cubes_on_other_grids_need_common_cells():
+    np.save("sim009/dtb_z008.18.npy", np.ones((8, 8, 8)))
+    with pytest.raises(l21.InputError, match=r"share a box.*sim009"):
+        l21.import_suite(PATTERN, "table.csv", **KNOWN)
+    assert len(l21.import_suite(PATTERN, "table.csv", box=l21.Box(200, 4), unit="mK")) == 6
+
+
+def copy_21cmfast(sample, name, group, **parameters):
+    with h5py.File(shutil.copy(SAMPLES / sample, name), "r+") as file:
+        file[group].attrs.update(parameters)
+
+
+def test_21cmfast_files_are_grouped_by_their_own_parameters():
+    for i, (escape, luminosity) in enumerate([(-1, 40), (-2, 41.5), (-1.2, 39)]):
+        for redshift in REDSHIFTS:
+            name, group = f"{redshift}-{i}.h5", "BrightnessTemp/InputParameters/astro_params"
+            copy_21cmfast("21cmfast4_cache.h5", name, group, F_ESC10=escape, L_X=luminosity, L_X_MINI=luminosity)
+            with h5py.File(name, "r+") as file:
+                file["BrightnessTemp"].attrs["redshift"] = redshift
+                file["BrightnessTemp/OutputFields/brightness_temp"][...] = i + redshift
+    with h5py.File(shutil.copy(SAMPLES / "21cmfast4_coeval.h5", "density.h5"), "r+") as file:
+        del file["BrightnessTemp"]
+    suite = l21.import_suite("**/*.h5", cells=8)
+    assert suite.prior.names == ["F_ESC10", "L_X"]
+    assert suite.theta.tolist() == [[-1, 40], [-2, 41.5], [-1.2, 39]]
+    np.testing.assert_allclose(suite.cubes[..., 0, 0, 0], np.add.outer(range(3), REDSHIFTS), rtol=1e-6)
+    assert suite.box.h == 0.6766
+
+
+def test_lightcones_are_cut_at_each_redshift():
+    for i in range(2):
+        copy_21cmfast("21cmfast3_lightcone.h5", f"cone{i}.h5", "astro_params", HII_EFF_FACTOR=20.0 + i)
+    suite = l21.import_suite("cone{id}.h5", redshifts=[8.4, 8.7], cells=12)
+    assert suite.theta.tolist() == [[20], [21]]
+    assert np.array_equal(suite.cubes[1, 1], l21.read_cube("cone1.h5", redshift=8.7, cells=12).data)
+    with pytest.raises(l21.InputError, match="give redshifts="):
+        l21.import_suite("cone{id}.h5")
+
+
+def test_the_command_takes_a_prior_lists_what_it_left_out_and_keeps_an_old_file():
+    from l21.cli.importing import import_cubes
+
+    app = typer.Typer()
+    app.command()(import_cubes)
+    Path("sim008/dtb_z008.18.npy").unlink()
+    arguments = [PATTERN, "--parameters", "table.csv", "--size", "300Mpc", "--unit", "K", "--out", "suite.h5"]
+    arguments += ["--prior", "fesc=0:1", "--prior", "log10_Mmin=8:10", "--constraint", "log10_Mmin - 0.5*fesc > 7.5"]
+    result = CliRunner().invoke(app, [*arguments, "--cells", "2", "--redshifts", "8.18,10.32"])
+    assert "Wrote 5 simulations" in result.output
+    assert "8: missing: no file at z = 8.18" in result.output
+    suite = l21.load("suite.h5")
+    cut = ({"log10_Mmin": 1, "fesc": -0.5}, 7.5, None)
+    assert suite.prior == l21.Prior({"fesc": (0, 1), "log10_Mmin": (8, 10)}, [cut])
+    assert suite.box == l21.Box(300 * 0.678, 2)
+    assert "--overwrite" in str(CliRunner().invoke(app, arguments).exception)
