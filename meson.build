@@ -25,11 +25,15 @@ python = import('python').find_installation(pure: false)
 # No fused multiply-adds unless the source asks for them, so that every CPU gives the same bits.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd', language: 'cpp')
 
+# The network's forward pass promises the same bits only on one machine, so it may fuse multiply-adds.
+network = static_library('network', 'src/cpp/network.cpp', cpp_args: ['-ffp-contract=fast', '-fno-strict-aliasing'], pic: true)
+
 python.extension_module(
   '_native',
   'src/cpp/bindings.cpp',
   'src/cpp/downsampling.cpp',
   'src/cpp/gridding.cpp',
+  link_with: network,
   dependencies: dependency('pybind11'),
   subdir: 'l21',
   install: true,

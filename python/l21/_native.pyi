@@ -55,3 +55,18 @@ def metropolis(
     walkers: Array, proposed: Array, here: Array, there: Array, slack: Array, beta: float, path: Array, /
 ) -> int: ...
 def tempering_step(shortfall: Array, most: float, share: float, /) -> float: ...
+def evaluate_network(
+    layers: Array,
+    weights: Array,
+    group_sizes: Array,
+    components: int,
+    freedom: float,
+    scales_rows: bool,
+    centre: Array,
+    spread: Array,
+    theta: Array,
+    y: Array,
+    cases: Array,
+    misfit: bool,
+    /,
+) -> Array: ...

@@ -9,6 +9,7 @@
 #include "dispatch.hpp"
 #include "metropolis.hpp"
 #include "proposal_fit.hpp"
+#include "network.hpp"
 #include "noise.hpp"
 #include "noised_lmoments.hpp"
 #include "noised_pixels.hpp"
@@ -139,7 +140,6 @@ void noised_moments(Array<float> signals, Array<float> noises, Array<double> out
 
 void bind_sampling(py::module_& module) {
   using l21::Numbers, l21::Proposal, l21::Support;
-  module.def("tune", [](int i, double v) { l21::TUNE[i] = v; });
   py::class_<Support>(module, "Support").def(py::init<Numbers, Numbers, std::vector<Numbers>, Numbers, Numbers>());
   py::class_<Proposal>(module, "Proposal")
       .def(py::init([](const Support& support, Array<double> theta, Array<double> weights,
@@ -174,9 +174,44 @@ void bind_sampling(py::module_& module) {
   });
 }
 
+// Users call this one directly, through Model.likelihoods, so it checks its input.
+Array<double> evaluate_network(const Array<std::int64_t>& layers, const Array<float>& weights,
+                               const Array<std::int64_t>& group_sizes, Index components, double freedom,
+                               bool scales_rows, const Array<double>& centre, const Array<double>& spread,
+                               const Array<double>& theta, const Array<float>& y, const Array<std::int64_t>& cases,
+                               bool misfit) {
+  if (theta.ndim() != 3 || theta.shape(2) != centre.size() || cases.ndim() != 1 || cases.size() != theta.shape(0)) {
+    throw py::value_error("theta must have shape (rows, points, parameters), with one case for each row");
+  }
+  if (std::any_of(cases.data(), cases.data() + cases.size(), [&](Index c) { return c < 0 || c >= y.shape(0); })) {
+    throw py::index_error("a case is not the index of an observation");
+  }
+  const l21::network::Mixture mixture{reinterpret_cast<const l21::network::Layer*>(layers.data()),
+                                      layers.size() / 4,
+                                      weights.data(),
+                                      group_sizes.data(),
+                                      group_sizes.size(),
+                                      components,
+                                      freedom,
+                                      scales_rows};
+  const l21::network::Queries queries{theta.data(),  theta.shape(0), theta.shape(1), theta.shape(2), centre.data(),
+                                      spread.data(), cases.data(),   y.data(),       y.shape(1)};
+  if (spread.size() != centre.size() || !l21::network::is_consistent(mixture, weights.size(), queries)) {
+    throw py::value_error("the network's layers do not fit together: its file may be damaged");
+  }
+  Array<double> result({queries.rows, queries.points});
+  double* out = result.mutable_data();
+  {
+    const py::gil_scoped_release release;
+    l21::network::evaluate(mixture, queries, misfit, out);
+  }
+  return result;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
+  module.def("evaluate_network", &evaluate_network);
   bind_sampling(module);
   module.def("count_visits", &count_visits);
   module.def("draw_noise", &draw_noise);

@@ -1,19 +1,55 @@
-"""The names of a table's features, and the groups that they fall into."""
+"""A table's features: their names, their order, and the groups that they fall into."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from l21.core.checks import Array, InputError
+from l21.core.checks import Array, InputError, choose, finite_array
 
 Shapes = Mapping[str, tuple[int, ...]]
+Observations = ArrayLike | Mapping[str, ArrayLike]
 Groups = str | Sequence[int] | Sequence[str] | Array | None
 
 
 def feature_names(shapes: Shapes) -> list[str]:
     """A name such as "power[0, 2]" for each feature, in the order of `Table.features`."""
     return [f"{name}{list(index)}" for name, shape in shapes.items() for index in np.ndindex(shape)]
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def runs_of(shapes: Shapes) -> dict[str, Array]:
+    """Each statistic's places among the features, as (runs, last axis)."""
+    runs, start = {}, 0
+    for name, shape in shapes.items():
+        runs[name] = start + np.arange(math.prod(shape)).reshape(-1, shape[-1])
+        start += math.prod(shape)
+    return runs
+
+
+def as_features(x: Observations, shapes: Shapes) -> Array:
+    """Finite float64 (..., features), from such an array or from a dict of statistics in their own shapes."""
+    if isinstance(x, Mapping):
+        parts = [_flattened(name, choose("statistic", name, x), shape) for name, shape in shapes.items()]
+        if len({part.shape[:-1] for part in parts}) > 1:
+            raise InputError(f"the statistics have unequal numbers of observations: {[p.shape[:-1] for p in parts]}")
+        x = np.concatenate(parts, axis=-1)
+    values, count = np.atleast_1d(finite_array("x", x)), sum(map(math.prod, shapes.values()))
+    if values.shape[-1] != count or not values.size:
+        raise InputError(f"x's last axis must hold the {count} features of {dict(shapes)}, got shape {values.shape}")
+    return values
+
+
+def _flattened(name: str, given: ArrayLike, shape: tuple[int, ...]) -> Array:
+    values = finite_array(f"statistic {name!r}", given)
+    if values.shape[-len(shape) :] != shape:
+        raise InputError(f"the shape of statistic {name!r} must end in {shape}, got {values.shape}")
+    return values.reshape(*values.shape[: -len(shape)], math.prod(shape))
 
 
 def group_labels(shapes: Shapes, groups: Groups) -> Array:

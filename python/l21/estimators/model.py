@@ -2,97 +2,195 @@
 
 import json
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
-from l21.core.checks import Array, finite_array
+from l21.core.checks import Array, InputError, finite_array
 from l21.core.prior import Prior
 from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings, to_json
-from l21.estimators.scaling import Scaling
+from l21.estimators.coverage import Coverage, thinned
+from l21.estimators.features import Observations, as_features, feature_names, listed
+from l21.estimators.network import Network
+from l21.estimators.scaling import Scaling, network_inputs
+from l21.sampling.posterior import Posterior
+from l21.sampling.sampler import sample_batch
+
+Likelihood = Callable[[Array, Array], Array]
+Extra = Callable[[Array], ArrayLike]
 
 
 @dataclass(eq=False, repr=False)
 class Model:
-    """What `train` returns. `history` has, for each member, arrays "step", "training" and "validation"."""
+    """What `train` returns. `shapes` gives the shape of each statistic, in the order of the features.
+
+    `history` has for each member the arrays "step", "training" and "validation": losses in nats, in physical units.
+    """
 
     prior: Prior
     shapes: dict[str, tuple[int, ...]]
     scaling: Scaling
-    members: list[dict[str, Array]]
+    networks: list[Network]
+    coverage: Coverage
     history: list[dict[str, Array]]
     settings: Settings
 
     @property
     def statistics(self) -> list[str]:
+        """The names of the statistics, in the order of the features."""
         return list(self.shapes)
 
-    def _member(self, w: dict[str, Array], y: Array, jacobian: Array, theta: Array, cases: Array) -> Array:
-        h = ((theta - w["centre"]) / w["spread"]).astype(np.float32)
-        for i in "01":
-            h = np.tanh(h @ w["w" + i] + w["b" + i])
-        mean, scale = np.split(h @ w["w2"] + w["b2"], 2, axis=-1)
-        z = (y[cases, None] - mean * w["size"]) * np.exp(scale)
-        return scale.sum(-1) - 0.5 * (z * z + math.log(2 * math.pi)).sum(-1) + jacobian[cases, None]
+    def log_likelihood(self, theta: ArrayLike, x: Observations) -> Array:
+        """log p(x | theta) in physical units, row by row: the log of the members' mean.
 
-    def likelihoods(self, x: ArrayLike) -> list[Callable[[Array, Array], Array]]:
-        """For each member, f(theta (cases, points, parameters), cases) -> (cases, points) log-likelihoods."""
-        x = np.atleast_2d(finite_array("x", x))
-        return [partial(self._member, w, self.scaling(x), self.scaling.log_jacobian(x)) for w in self.members]
+        theta (..., parameters) and x (..., features) broadcast against each other.
+        """
+        return _log_mean(self._member_log_likelihoods(theta, x))
 
-    def _each(self, theta: ArrayLike, x: ArrayLike) -> Array:
-        theta = np.atleast_2d(theta)
-        return np.stack([f(theta[:, None], np.arange(len(theta)))[:, 0] for f in self.likelihoods(x)], axis=-1)
+    def likelihoods(self, x: Observations) -> list[Likelihood]:
+        """For each member, a thread-safe f(theta (rows, points, parameters), cases (rows,)) -> (rows, points).
 
-    def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Array:
-        """log p(x | theta) row by row, in physical units."""
-        return np.logaddexp.reduce(self._each(theta, x), axis=-1) - math.log(len(self.members))
+        It gives the log-likelihood of the observation x[case] at each of the row's points.
+        """
+        x = self._observations(x)
+        y, jacobian = self.scaling(x), self.scaling.log_jacobian(x)[:, None]
+        inputs = np.asarray if self.prior.is_flat else partial(network_inputs, self.prior)
 
-    def log_posterior(self, theta: ArrayLike, posterior: Any) -> Array:
-        """(observations,): the normalised log density of a posterior from `infer`, at one theta an observation."""
-        each = self._each(theta, posterior.x) - posterior.member_log_evidence
-        return np.logaddexp.reduce(each, axis=-1) - math.log(len(self.members)) + self.prior.log_prob(theta)
+        def evaluate(network: Network, theta: Array, cases: Array) -> Array:
+            values = network(inputs(theta), y, cases)
+            values += jacobian[cases]
+            return values
+
+        return [partial(evaluate, network) for network in self.networks]
 
     def infer(
-        self, x: ArrayLike, draws: int = 4000, seed: int | None = None, threads: int | None = None, preset: Any = None
-    ) -> Any:
-        """The posterior of each observation."""
-        from l21.sampling.sampler import sample_batch
+        self,
+        x: Observations,
+        draws: int = 4000,
+        seed: int | None = None,
+        *,
+        extra_log_likelihood: Extra | None = None,
+        **sampling: Any,
+    ) -> Posterior:
+        """The average of the members' posteriors, for x (observations, features) or (features,).
 
-        x = np.atleast_2d(finite_array("x", x))
-        posterior = sample_batch(
-            self.likelihoods(x), self.prior, len(x), draws=draws, seed=seed, threads=threads, preset=preset
-        )
-        return replace(posterior, x=x, outside=np.zeros(len(x), bool), settings=self.settings | posterior.settings)
+        `extra_log_likelihood`, (n, parameters) -> (n,), adds independent data. Other options, such as `threads` and
+        `preset`, go to the sampler. Observations unlike the training set raise a warning and are marked in `.outside`.
+        """
+        x = self._observations(x)
+        members = self.likelihoods(x)
+        if extra_log_likelihood is not None:
+            members = [partial(_with_extra, member, extra_log_likelihood) for member in members]
+        posterior = sample_batch(members, self.prior, len(x), draws=draws, seed=seed, **sampling)
+        settings = self.settings | posterior.settings
+        settings["sampling"] = settings.get("sampling", {}) | {"extra_log_likelihood": extra_log_likelihood is not None}
+        return replace(posterior, x=x, outside=self._outside(x, posterior.samples), settings=settings)
+
+    def log_posterior(self, theta: ArrayLike, posterior: Posterior, extra_log_likelihood: Extra | None = None) -> Array:
+        """(observations,): the normalised log density of a posterior from `infer`, at one theta an observation."""
+        evidence = getattr(posterior, "member_log_evidence", None)
+        if evidence is None or posterior.x is None or evidence.shape[1] != len(self.networks):
+            raise InputError("a likelihood model's log_posterior needs the Posterior that its own infer(x) returned")
+        if posterior.settings.get("sampling", {}).get("extra_log_likelihood") and extra_log_likelihood is None:
+            raise InputError("this posterior was drawn with an extra_log_likelihood: pass the same one here")
+        theta = np.atleast_2d(finite_array("theta", theta))
+        density = _log_mean(self._member_log_likelihoods(theta, posterior.x) - evidence)
+        if extra_log_likelihood is not None:
+            density += _extra_values(extra_log_likelihood, theta)
+        return density + self.prior.log_prob(theta)
 
     def save(self, path: PathLike) -> None:
         """Write the model as one HDF5 file."""
         with create_record(path, "model", self.settings) as file:
             self.prior.write(file)
             file.attrs["shapes"] = to_json(self.shapes)
-            file.create_group("scaling").update(asdict(self.scaling))
-            for index, (member, history) in enumerate(zip(self.members, self.history, strict=True)):
-                file.create_group(f"members/{index}").update(member)
-                file.create_group(f"history/{index}").update(history)
+            _write(file, "scaling", asdict(self.scaling))
+            _write(file, "coverage", asdict(self.coverage))
+            for index, (network, history) in enumerate(zip(self.networks, self.history, strict=True)):
+                _write(file, f"networks/{index}", asdict(network))
+                _write(file, f"history/{index}", history)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
-        """The model in a file."""
+        """The model in a file. Neither this nor inference imports TensorFlow."""
         with open_record(path, "model") as file:
+            members = range(len(file["networks"]))
+            try:
+                return cls(
+                    Prior.read(file),
+                    {name: tuple(shape) for name, shape in json.loads(file.attrs["shapes"]).items()},
+                    Scaling(**_read(file["scaling"])),
+                    [Network(**_read(file[f"networks/{index}"])) for index in members],
+                    Coverage(**_read(file["coverage"])),
+                    [_read(file[f"history/{index}"]) for index in members],
+                    read_settings(file),
+                )
+            except (TypeError, OSError) as error:
+                raise InputError(f"{path} is not a whole model file: {error}") from None
 
-            def read(name: str) -> dict[str, Array]:
-                return {key: value[()] for key, value in file[name].items()}
+    def __repr__(self) -> str:
+        return f"<Model of {len(self.networks)} networks: {', '.join(self.shapes)} given {', '.join(self.prior.names)}>"
 
-            count = range(len(file["members"]))
-            return cls(
-                Prior.read(file),
-                {name: tuple(shape) for name, shape in json.loads(file.attrs["shapes"]).items()},
-                Scaling(**read("scaling")),
-                [read(f"members/{i}") for i in count],
-                [read(f"history/{i}") for i in count],
-                read_settings(file),
+    def _observations(self, x: Observations) -> Array:
+        values = np.atleast_2d(as_features(x, self.shapes))
+        if values.ndim > 2:
+            raise InputError(f"x must have shape (observations, features) or (features,), got {values.shape}")
+        return values
+
+    def _member_log_likelihoods(self, theta: ArrayLike, x: Observations) -> Array:
+        """(..., members)."""
+        theta, x, names = np.atleast_1d(finite_array("theta", theta)), as_features(x, self.shapes), self.prior.names
+        if theta.shape[-1] != len(names):
+            raise InputError(f"theta's last axis must hold {', '.join(names)}, got shape {theta.shape}")
+        try:
+            shape = np.broadcast_shapes(theta.shape[:-1], x.shape[:-1])
+        except ValueError:
+            raise InputError(f"theta {theta.shape} and x {x.shape} must have equally many rows, or one") from None
+        points = np.broadcast_to(theta, (*shape, len(names))).reshape(-1, 1, len(names))
+        cases = np.broadcast_to(np.arange(math.prod(x.shape[:-1])).reshape(x.shape[:-1]), shape).ravel()
+        members = self.likelihoods(x.reshape(-1, x.shape[-1]))
+        return np.stack([member(points, cases).reshape(shape) for member in members], axis=-1)
+
+    def _outside(self, x: Array, samples: Array) -> Array:
+        strays = self.coverage.out_of_range(self.scaling.standardised(x))
+        inputs = network_inputs(self.prior, thinned(samples))
+        outside = strays.any(axis=1) | self.coverage.unexplained(self.networks, inputs, self.scaling(x))
+        if outside.any():
+            names = [name for name, stray in zip(feature_names(self.shapes), strays.any(axis=0), strict=True) if stray]
+            cause = f"out of range: {listed(names)}" if names else "no parameters fit their features together"
+            warnings.warn(
+                f"{outside.sum()} of {len(x)} observations lie outside what the model was trained on ({cause}), so "
+                f"their posteriors cannot be trusted. posterior.outside marks them; the first is {outside.argmax()}",
+                stacklevel=3,
             )
+        return outside
+
+
+def _log_mean(logs: Array) -> Array:
+    return np.logaddexp.reduce(logs, axis=-1) - math.log(logs.shape[-1])
+
+
+def _with_extra(member: Likelihood, extra: Extra, theta: Array, cases: Array) -> Array:
+    return member(theta, cases) + _extra_values(extra, theta)
+
+
+def _extra_values(extra: Extra, theta: Array) -> Array:
+    points = theta.reshape(-1, theta.shape[-1])
+    values = np.asarray(extra(points), np.float64)
+    if values.shape != (len(points),):
+        raise InputError(f"extra_log_likelihood must map {points.shape} to ({len(points)},), got {values.shape}")
+    return values.reshape(theta.shape[:-1])
+
+
+def _write(file: h5py.File, place: str, values: Mapping[str, Any]) -> None:
+    file.create_group(place).update(values)
+
+
+def _read(group: h5py.Group) -> dict[str, Any]:
+    return {name: dataset[()] if dataset.ndim else dataset[()].item() for name, dataset in group.items()}

@@ -1,25 +1,25 @@
 """From physical units to the numbers that a network sees, with the Jacobian."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from l21.core.checks import Array, InputError
-from l21.estimators.features import Shapes
+from l21.core.checks import Array
+from l21.core.prior import Prior
 
-_FARTHEST = 1e15  # keeps the square of an absurd observation inside float32
+_FARTHEST = 1e6  # keeps the density of an absurd observation inside float32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scaling:
-    """An invertible map of the features, in four steps. All but `kept` and `whitening` have an entry a feature.
+    """An invertible map of the features, in four steps. Every array but `kept` has an entry for each feature.
 
-    1. Each feature is divided by the feature `unit` to the power `exponent`, which makes ratios of moments.
-    2. Where `floor` is positive it goes through a logarithm that turns linear below the floor, so 0 stays finite.
+    1. A feature is divided by the feature `unit` to the power `exponent`, which makes ratios of moments.
+    2. Where `floor` is positive it becomes log(1 + x / floor), mirrored for negative x, so that 0 stays finite.
     3. `centre` and `spread` standardise it, and past `reach` it grows only logarithmically, which tames outliers.
-    4. The features in `kept` are multiplied by `whitening`.
+    4. It is multiplied by `gain`, and those in `kept` go to the network, in that order.
+
+    `scatter` is a rough spread at fixed theta and `jitter` the noise that training adds, both after the third step.
     """
 
     unit: Array
@@ -28,20 +28,31 @@ class Scaling:
     centre: Array
     spread: Array
     reach: Array
+    gain: Array
     kept: Array
-    whitening: Array
+    scatter: Array
+    jitter: Array
+
+    @classmethod
+    def identity(cls, features: int) -> "Scaling":
+        """The scaling that changes nothing, with arrays to fill."""
+        exponent, floor, centre, jitter = np.zeros((4, features))
+        spread, gain, scatter = np.ones((3, features))
+        unit, kept = np.arange(features), np.arange(features)
+        return cls(unit, exponent, floor, centre, spread, np.full(features, np.inf), gain, kept, scatter, jitter)
 
     def __call__(self, x: Array) -> Array:
         """float32 (..., kept) from (..., features)."""
-        y = self.standardised(x)[..., self.kept]
-        return np.clip(y @ self.whitening, -_FARTHEST, _FARTHEST).astype(np.float32)
+        y = (self.standardised(x) * self.gain).take(self.kept, axis=-1)
+        return np.clip(y, -_FARTHEST, _FARTHEST, out=y).astype(np.float32)
 
     def standardised(self, x: Array) -> Array:
         """The first three steps."""
-        y = (self.warped(x) - self.centre) / self.spread
+        y = self._before_taming(x)
         far = np.abs(y) > self.reach
-        reach = np.broadcast_to(self.reach, y.shape)[far]
-        y[far] = np.copysign(reach + np.log1p(np.abs(y[far]) - reach), y[far])
+        if far.any():
+            reach = np.broadcast_to(self.reach, y.shape)[far]
+            y[far] = np.copysign(reach + np.log1p(np.abs(y[far]) - reach), y[far])
         return y
 
     def warped(self, x: Array) -> Array:
@@ -49,19 +60,23 @@ class Scaling:
         y = np.array(x, np.float64)
         ratio, logged = self.exponent > 0, self.floor > 0
         y[..., ratio] *= np.exp(-self._log_units(y))
-        size = np.abs(y[..., logged]) + self.floor[logged]
-        y[..., logged] = np.copysign(np.log(size) - np.log(self.floor[logged]), y[..., logged])
+        with np.errstate(over="ignore"):
+            y[..., logged] = np.copysign(np.log1p(np.abs(y[..., logged]) / self.floor[logged]), y[..., logged])
         return y
 
     def log_jacobian(self, x: Array) -> Array:
         """(...): what to add to a log density of scaled features to have it in physical units."""
         x = np.asarray(x, np.float64)
         ratio, logged = self.exponent > 0, self.floor > 0
-        # A ratio depends only on itself and on an earlier feature, so the Jacobian is triangular.
-        slopes = -np.log1p(np.maximum(np.abs(self.warped(x) - self.centre) / self.spread - self.reach, 0))
+        # A ratio depends only on itself and on its unit, so the Jacobian is triangular.
+        slopes = np.log(self.gain / self.spread) - np.log1p(np.maximum(np.abs(self._before_taming(x)) - self.reach, 0))
         slopes[..., ratio] -= self._log_units(x)
         slopes[..., logged] -= np.log(np.abs(x[..., logged]) + self.floor[logged])
-        return (slopes - np.log(self.spread))[..., self.kept].sum(axis=-1) + np.linalg.slogdet(self.whitening)[1]
+        return slopes[..., self.kept].sum(axis=-1)
+
+    def _before_taming(self, x: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.clip((self.warped(x) - self.centre) / self.spread, -1e300, 1e300)
 
     def _log_units(self, x: Array) -> Array:
         ratio = self.exponent > 0
@@ -69,65 +84,13 @@ class Scaling:
         return self.exponent[ratio] * np.log(np.abs(x[..., unit]) + self.floor[unit])
 
 
-def fit_scaling(theta: Array, x: Array, shapes: Shapes, kinds: Mapping[str, str], groups: Array) -> Scaling:
-    """The scaling for training rows x (simulations, realisations, features) at standardised theta."""
-    rows = x.reshape(-1, x.shape[-1]).astype(np.float64)
-    scaling = _identity(rows.shape[1])
-    for name, columns in _columns(shapes).items():
-        if kinds[name] == "log":
-            scaling.floor[columns] = _floors(rows[:, columns.ravel()]).reshape(columns.shape)
-        elif kinds[name] in ("ratios", "moments"):
-            scaling.floor[columns[:, 0]] = _floors(rows[:, columns[:, 0]])
-            scaling.unit[columns] = columns[:, :1]
-            scaling.exponent[columns[:, 1:]] = 1 if kinds[name] == "ratios" else np.arange(3, columns.shape[1] + 2) / 2
-    warped = scaling.warped(rows)
-    low, centre, high = np.quantile(warped, [0.02, 0.5, 0.98], axis=0)
-    spread = np.where(high > low, high - low, np.ptp(warped, axis=0)) / 4
-    varies = (spread > 1e-14 * np.abs(centre)) & (np.ptp(rows, axis=0) > 0)
-    spread = np.where(varies, spread, np.maximum(1e-6 * np.abs(centre), 1e-30))
-    reach = np.maximum(high - centre, centre - low) / spread + 2
-    scaling = replace(scaling, centre=centre, spread=spread, reach=reach, kept=np.flatnonzero(varies))
-    _require_some(scaling.kept)
-    y = scaling.standardised(x)[..., scaling.kept]
-    return replace(scaling, whitening=_whitening(theta, y, groups[scaling.kept]))
+def network_inputs(prior: Prior, theta: Array) -> Array:
+    """theta where the prior is flat. Otherwise its quantiles, as normal deviates where the prior is unbounded."""
+    if prior.is_flat:
+        return theta
+    from scipy.special import ndtri
 
-
-def _identity(count: int) -> Scaling:
-    every = np.arange(count)
-    exponent, floor, centre = np.zeros((3, count))
-    return Scaling(every.copy(), exponent, floor, centre, np.ones(count), np.full(count, np.inf), every, np.eye(count))
-
-
-def _columns(shapes: Shapes) -> dict[str, Array]:
-    """Each statistic's places among the features, as (runs, last axis)."""
-    columns, start = {}, 0
-    for name, shape in shapes.items():
-        columns[name] = start + np.arange(math.prod(shape)).reshape(-1, shape[-1])
-        start += math.prod(shape)
-    return columns
-
-
-def _floors(rows: Array) -> Array:
-    """For each column, a size below nearly all of its values that are not zero."""
-    sizes = [np.abs(column[column != 0]) for column in rows.T]
-    return np.array([max(0.1 * np.quantile(s, 0.02), 1e-6 * np.median(s)) if len(s) else 1.0 for s in sizes])
-
-
-def _require_some(kept: Array) -> None:
-    if not len(kept):
-        raise InputError("every feature is constant, so there is nothing to learn from")
-
-
-def _whitening(theta: Array, y: Array, groups: Array) -> Array:
-    """The symmetric matrix that gives unit covariance to the scatter at fixed theta, group by group."""
-    if y.shape[1] > 1:
-        scatter = (y[:, 1:] - y[:, :-1]).reshape(-1, y.shape[-1])
-    else:
-        design = np.column_stack([np.ones(len(theta)), theta, theta**2])
-        scatter = y[:, 0] - design @ np.linalg.lstsq(design, y[:, 0])[0]
-        scatter *= 2**0.5
-    covariance = scatter.T @ scatter / (2 * len(scatter)) + 1e-6 * np.eye(y.shape[-1])
-    covariance *= groups[:, None] == groups
-    size = np.sqrt(np.diag(covariance))
-    values, vectors = np.linalg.eigh(covariance / np.outer(size, size))
-    return (vectors / np.sqrt(values + 1e-4)) @ vectors.T / size[:, None] * (groups[:, None] == groups)
+    unit = prior.to_unit(theta)
+    unbounded = np.isinf(prior.high - prior.low)
+    unit[..., unbounded] = ndtri(np.clip(unit[..., unbounded], 1e-15, 1 - 1e-15))
+    return unit

@@ -1,0 +1,154 @@
+"""The conditional mixture as a Keras layer, its first weights, and its export to the C++ kernel."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from l21.core.checks import Array
+from l21.estimators.architecture import ACTIVATIONS, LARGEST_LOG_SCALE, PARTS, Architecture
+from l21.estimators.backend import keras, ops, tf
+from l21.estimators.network import Network
+
+Tensor = Any
+
+_LARGEST_LOG_FREEDOM = 6.0
+_ACTIVATIONS = {
+    "linear": lambda a, _: a,
+    "tanh": lambda a, _: ops.tanh(a),
+    "silu": lambda a, _: a * ops.sigmoid(a),
+    "residual_silu": lambda a, before: before + a * ops.sigmoid(a),
+    "exp": lambda a, _: ops.exp(ops.clip(a, -LARGEST_LOG_SCALE, LARGEST_LOG_SCALE)),
+    "sigmoid": lambda a, _: 1.2 * ops.sigmoid(a) - 0.1,
+}
+
+
+class MixtureDensity(keras.Layer):
+    """log q(y | theta) for theta (simulations, parameters) and y (simulations, realisations, features).
+
+    The network runs once for each simulation, and all its realisations are scored against that one output. The weights
+    are a matrix for each layer with the bias as its last row, the constant couplings, and the degrees of freedom.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(dtype="float32")
+        self.architecture = architecture
+        self.matrices = [self.add_weight(shape=shape, initializer="zeros") for shape in _shapes(architecture)]
+        self.built = True
+
+    def call(self, theta: Tensor, y: Tensor) -> Tensor:
+        architecture, heads = self.architecture, self._heads(theta)
+        sizes, components = np.array(architecture.group_sizes, np.float32), architecture.components
+        means, scales, diagonal = (
+            ops.reshape(heads[part], (-1, components, 1, architecture.features))
+            for part in ("means", "scales", "diagonal")
+        )
+        u = (y[:, None] - means) * scales  # (simulations, components, realisations, features)
+        coupled = self._coupled(u, heads.get("couplings"))
+        z = diagonal * (u + coupled) if architecture.scales_rows else diagonal * u + coupled
+        squares = self._by_group(ops.square(z))
+        terms = self._by_group(ops.log(ops.abs(scales * diagonal)))
+        if architecture.least_freedom is None:
+            terms = terms - (squares + sizes * math.log(2 * math.pi)) / 2
+        else:
+            freedom = architecture.least_freedom + ops.exp(ops.minimum(self.matrices[-1][0], _LARGEST_LOG_FREEDOM))
+            power = (freedom + sizes) / 2
+            constant = tf.math.lgamma(power) - tf.math.lgamma(freedom / 2) - sizes / 2 * ops.log(math.pi * freedom)
+            terms = terms + constant - power * ops.log1p(squares / freedom)
+        if components == 1:
+            return ops.sum(terms, axis=(1, 3))
+        logits = ops.reshape(heads["weights"], (-1, components, 1, len(sizes)))
+        return ops.sum(ops.logsumexp(terms + logits, axis=1) - ops.logsumexp(logits, axis=1), axis=-1)
+
+    def _heads(self, theta: Tensor) -> dict[str, Tensor]:
+        outputs = {"trunk": theta}
+        for layer, matrix in zip(self.architecture.layers, self.matrices, strict=False):
+            before = outputs.get(layer.part, outputs["trunk"])
+            summed = ops.matmul(before, matrix[:-1]) + matrix[-1:] if layer.inputs else matrix[:]
+            outputs[layer.part] = _ACTIVATIONS[layer.activation](layer.gain * summed, before)
+        return outputs
+
+    def _coupled(self, u: Tensor, varying: Tensor | None) -> Tensor:
+        mask = _coupling_mask(self.architecture).T.astype(np.float32)
+        shape = (-1, self.architecture.components, *mask.shape)
+        if varying is None and self.architecture.components == 1:  # One large product is quicker than many small ones.
+            return ops.reshape(ops.matmul(ops.reshape(u, (-1, len(mask))), self.matrices[-2] * mask), ops.shape(u))
+        couplings = ops.reshape(self.matrices[-2], shape) if self.architecture.scales_rows else 0
+        return ops.matmul(u, (couplings if varying is None else couplings + ops.reshape(varying, shape)) * mask)
+
+    def _by_group(self, values: Tensor) -> Tensor:
+        if len(self.architecture.group_sizes) == 1:
+            return ops.sum(values, axis=-1, keepdims=True)
+        labels = _labels(self.architecture)
+        return ops.matmul(values, np.eye(labels[-1] + 1, dtype=np.float32)[labels])
+
+
+def first_weights(architecture: Architecture, scatter: Array, generator: np.random.Generator) -> list[Array]:
+    """Weights for a density about as wide as `scatter` (features,), with components that differ."""
+    matrices = [np.zeros(shape, np.float32) for shape in _shapes(architecture)]
+    for layer, matrix in zip(architecture.layers, matrices, strict=False):
+        if layer.inputs:
+            matrix[:] = layer.start * generator.normal(size=matrix.shape) / math.sqrt(layer.inputs)
+            matrix[-1] *= math.sqrt(layer.inputs) / 2 if architecture.scales_rows else 0
+    if architecture.scales_rows:
+        last = {layer.part: (layer, matrix) for layer, matrix in zip(architecture.layers, matrices, strict=False)}
+        scatter = np.tile(scatter, architecture.components)
+        last["means"][1][-1] = scatter * generator.normal(size=len(scatter)) / 2
+        last["scales"][1][-1] = -np.log(scatter) / last["scales"][0].gain
+    matrices[-1][:] = 1
+    return matrices
+
+
+def decay_rates(architecture: Architecture) -> list[Array]:
+    """For each row of each matrix, the multiple of the weight decay that it feels. Biases feel none."""
+    rates = [np.zeros((rows, 1), np.float32) for rows, _ in _shapes(architecture)]
+    for layer, rate in zip(architecture.layers, rates, strict=False):
+        rate[:-1] = layer.decay
+    rates[-2][:] = 1
+    return rates
+
+
+def export(architecture: Architecture, matrices: list[Array], centre: Array, spread: Array) -> Network:
+    """The same density for the kernel: gains multiplied in, and only the couplings that count."""
+    layers = [[layer.part, layer.activation] for layer in architecture.layers]
+    weights = [layer.gain * matrix for layer, matrix in zip(architecture.layers, matrices, strict=False)]
+    constant = matrices[-2].ravel()
+    if layers[-1][0] != "couplings":
+        layers.append(["couplings", "linear"])
+        weights.append(np.zeros((1, constant.size), np.float32))
+    weights[-1][-1] += constant
+    mask = _coupling_mask(architecture)
+    squares = weights[-1].reshape(len(weights[-1]), architecture.components, *mask.shape)
+    weights[-1] = squares.swapaxes(2, 3)[:, :, mask].reshape(len(squares), -1)
+    freedom = math.inf
+    if architecture.least_freedom is not None:
+        freedom = architecture.least_freedom + math.exp(min(matrices[-1].item(), _LARGEST_LOG_FREEDOM))
+    layout = [
+        [PARTS.index(part), ACTIVATIONS.index(activation), len(matrix) - 1, matrix.shape[1]]
+        for (part, activation), matrix in zip(layers, weights, strict=True)
+    ]
+    return Network(
+        np.array(layout, np.int64),
+        np.concatenate([matrix.ravel() for matrix in weights]),
+        np.array(architecture.group_sizes, np.int64),
+        architecture.components,
+        freedom,
+        architecture.scales_rows,
+        centre,
+        spread,
+    )
+
+
+def _shapes(architecture: Architecture) -> list[tuple[int, int]]:
+    couplings = (architecture.components * architecture.features, architecture.features)
+    return [*((layer.inputs + 1, layer.outputs) for layer in architecture.layers), couplings, (1, 1)]
+
+
+def _labels(architecture: Architecture) -> Array:
+    return np.repeat(np.arange(len(architecture.group_sizes)), architecture.group_sizes)
+
+
+def _coupling_mask(architecture: Architecture) -> Array:
+    """[i, j] is true where feature j comes before feature i in the same group."""
+    labels = _labels(architecture)
+    return np.tril(labels[:, None] == labels, -1)

@@ -1,0 +1,118 @@
+"""A table's scaled rows, a window at a time, and the batches drawn from them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from l21.core.checks import Array, require_finite
+from l21.core.chunks import run_chunks, spans
+from l21.core.table import Table
+from l21.estimators.scaling import Scaling, network_inputs
+from l21.estimators.schedule import Schedule
+
+_VALUES_AT_A_TIME = 2**18
+_SAMPLE_ROWS = 8192
+_RUN = 8  # consecutive simulations that go into the same window, since a file reads them in one go
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """y (simulations, realisations, features) of some of a table's simulations and realisations."""
+
+    simulations: Array
+    y: Array
+
+
+def read_sample(table: Table, names: list[str], simulations: Array) -> Array:
+    """The first few realisations of these simulations, in physical units."""
+    count = min(max(_SAMPLE_ROWS // len(simulations), 1), 32)
+    x = table.features(names, simulations=simulations, realisations=slice(count))
+    require_finite("the table", x)
+    return x
+
+
+class Rows:
+    """The table as the networks see it, holding at most `memory` bytes of it. `fitted` are the scaling's simulations."""
+
+    def __init__(self, table: Table, names: list[str], scaling: Scaling, fitted: Array, memory: int) -> None:
+        self._table, self._names, self.scaling = table, names, scaling
+        self.inputs = network_inputs(table.prior, table.theta)
+        self.centre, spread = self.inputs[fitted].mean(axis=0), self.inputs[fitted].std(axis=0)
+        self.spread = np.where(np.ptp(self.inputs[fitted], axis=0) > 0, spread, 1)
+        self.theta = ((self.inputs - self.centre) / self.spread).astype(np.float32)
+        self.scatter = scaling.scatter[scaling.kept] * scaling.gain[scaling.kept]
+        self.offset = float(scaling.log_jacobian(read_sample(table, names, fitted)).mean())
+
+        rows = max(memory // (4 * len(scaling.kept)), 1)
+        most = max(rows // len(table), min(table.realisations, 8))
+        self._blocks = spans(table.realisations, math.ceil(table.realisations / math.ceil(table.realisations / most)))
+        self._parts = max(min(math.ceil(len(table) * self._blocks[0].stop / rows), len(table) // (8 * _RUN)), 1)
+        self._held: dict[int, Window] = {}
+
+    def sample(self, simulations: Array) -> tuple[Array, Array]:
+        """The inputs and a few scaled realisations of these simulations."""
+        return self.inputs[simulations], self.scaling(read_sample(self._table, self._names, simulations))
+
+    def windows(self, rounds: int, threads: int | None) -> Iterator[Window]:
+        """The window for each round. They go once through the table, or as far as the rounds allow."""
+        count = min(len(self._blocks) * self._parts, rounds)
+        for round_ in range(rounds):
+            index = round_ * count // rounds
+            if index not in self._held:
+                self._held.clear()
+                self._held[index] = self._read(index % self._parts, self._blocks[index // self._parts], threads)
+            yield self._held[index]
+
+    def _read(self, part: int, block: slice, threads: int | None) -> Window:
+        simulations = np.flatnonzero(np.arange(len(self._table)) // _RUN % self._parts == part)
+        y = np.empty((len(simulations), block.stop - block.start, len(self.scaling.kept)), np.float32)
+
+        def fill(span: slice) -> None:
+            x = self._table.features(self._names, simulations=simulations[span], realisations=block)
+            require_finite(f"the table from simulation {simulations[span.start]} on", x)
+            y[span] = self.scaling(x)
+
+        run_chunks(fill, spans(len(y), _VALUES_AT_A_TIME // y[0].size), threads)
+        return Window(simulations, y)
+
+
+class Batches:
+    """One network's shuffled passes through every simulation but those of its validation fold."""
+
+    def __init__(self, rows: Rows, fold: Array, schedule: Schedule, generator: np.random.Generator) -> None:
+        self._rows, self._schedule, self._generator = rows, schedule, generator
+        self._trains = np.ones(len(rows.theta), bool)
+        self._trains[fold] = False
+        self._simulations: Array | None = None
+        self._queue = np.empty((2, 0), int)  # a place in the window, and the visit's number
+        self._visits = 0
+        self._first = generator.integers(2**30, size=len(rows.theta))
+
+    def draw(self, window: Window) -> tuple[Array, Array]:
+        """theta (steps, simulations, parameters) and y (steps, simulations, realisations, features) for a round."""
+        schedule, scaling = self._schedule, self._rows.scaling
+        places, visits = self._next(window, schedule.round_steps * schedule.simulations)
+        simulations = window.simulations[places]
+        # Each visit takes the realisations after those of the last, so none repeats before all have been seen.
+        first = self._first[simulations] + visits * schedule.realisations
+        realisations = (first[:, None] + np.arange(schedule.realisations)) % window.y.shape[1]
+        y = window.y.reshape(-1, window.y.shape[2]).take(places[:, None] * window.y.shape[1] + realisations, axis=0)
+        jitter = (scaling.jitter * scaling.gain)[scaling.kept]
+        tied = np.flatnonzero(jitter)
+        y[..., tied] += jitter[tied] * self._generator.standard_normal((*y.shape[:2], len(tied)), np.float32)
+        shape = (schedule.round_steps, schedule.simulations)
+        return self._rows.theta[simulations].reshape(*shape, -1), y.reshape(*shape, *y.shape[1:])
+
+    def _next(self, window: Window, count: int) -> Array:
+        if window.simulations is not self._simulations:
+            self._simulations, self._queue = window.simulations, self._queue[:, :0]
+        if self._queue.shape[1] < count:
+            places = np.flatnonzero(self._trains[window.simulations])
+            passes = math.ceil(count / len(places))
+            order = self._generator.permuted(np.tile(places, (passes, 1)), axis=1).ravel()
+            visits = np.repeat(self._visits + np.arange(passes), len(places))
+            self._queue, self._visits = np.hstack([self._queue, [order, visits]]), self._visits + passes
+        taken, self._queue = self._queue[:, :count], self._queue[:, count:]
+        return taken
