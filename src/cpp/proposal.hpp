@@ -22,7 +22,8 @@ struct Points {
   double& at(Index point, Index i) { return values[place(point, i)]; }
   double at(Index point, Index i) const { return values[place(point, i)]; }
   Index place(Index point, Index i) const {
-    return (point - point % kPointBlock) * parameters + i * kPointBlock + point % kPointBlock;
+    const Index lane = point & (kPointBlock - 1);
+    return (point - lane) * parameters + i * kPointBlock + lane;
   }
 };
 
@@ -40,14 +41,16 @@ struct Component {
       for (Index j = 0; j <= i; ++j) {
         double rest = scale[i * d + j];
         for (Index k = 0; k < j; ++k) rest -= factor[i * d + k] * factor[j * d + k];
-        factor[i * d + j] = j < i ? rest / factor[j * d + j] : std::sqrt(std::max(rest, 1e-14 * scale[i * d + i] + 1e-28));
+        factor[i * d + j] =
+            j < i ? rest / factor[j * d + j] : std::sqrt(std::max(rest, 1e-14 * scale[i * d + i] + 1e-28));
       }
       height = std::min(height / factor[i * d + i], 1e250);
     }
   }
 
   // For one block: weight x density, but for the constant of Student's t, and 1 / (1 + distance^2 / freedom).
-  L21_INLINE void evaluate(const double* block, double* whitened, double* density, double* closeness) const {
+  L21_INLINE void evaluate(const double* __restrict block, double* __restrict whitened, double* __restrict density,
+                           double* __restrict closeness) const {
     const Index d = mean.size();
     double squared[kPointBlock] = {}, row[kPointBlock];
     for (Index i = 0; i < d; ++i) {
@@ -67,19 +70,18 @@ struct Component {
       }
     }
     // The power (freedom + d) / 2 by squaring: far quicker than a logarithm and an exponential.
-    double power[kPointBlock];
     const double peak = weight * height;
 #pragma omp simd
-    for (Index p = 0; p < kPointBlock; ++p) row[p] = closeness[p] = kFreedom / (kFreedom + squared[p]), power[p] = peak;
+    for (Index p = 0; p < kPointBlock; ++p)
+      row[p] = closeness[p] = kFreedom / (kFreedom + squared[p]), density[p] = peak;
     if ((kFreedom + d) % 2) {
 #pragma omp simd
-      for (Index p = 0; p < kPointBlock; ++p) power[p] *= std::sqrt(row[p]);
+      for (Index p = 0; p < kPointBlock; ++p) density[p] *= std::sqrt(row[p]);
     }
     for (Index exponent = (kFreedom + d) / 2; exponent; exponent /= 2) {
 #pragma omp simd
-      for (Index p = 0; p < kPointBlock; ++p) power[p] *= exponent % 2 ? row[p] : 1, row[p] *= row[p];
+      for (Index p = 0; p < kPointBlock; ++p) density[p] *= exponent & 1 ? row[p] : 1, row[p] *= row[p];
     }
-    std::copy_n(power, kPointBlock, density);
   }
 };
 

@@ -1,70 +1,17 @@
-// Fitting a proposal to weighted walkers: choose the coordinates, then expectation-maximisation.
+// Fitting a proposal to weighted walkers: choose the coordinates, fit a mixture, then cover what it misses.
 #pragma once
 
-#include <numeric>
-#include <random>
-
-#include "proposal.hpp"
+#include "mixture_fit.hpp"
 
 namespace l21 {
 
-inline double TUNE[12] = {1, 0.5, 0.03, 0.1, 1, 3, 1.5, 0, 0.7, 4, 2};
+constexpr double kWorstShortfall = 4.5;  // of the target over the proposal, relative to a typical walker's
+constexpr double kFloorWeight = 0.25;    // shared equally by the components
+constexpr double kBroadWeight = 0.03;
 
 inline void normalise(Numbers& values) {
   const double total = std::reduce(values.begin(), values.end());
   for (double& value : values) value /= total;
-}
-
-// Weighted sums of 1, x and x x^T about a centre, in lanes.
-struct Moments {
-  Index d;
-  Numbers lanes, offsets;
-
-  explicit Moments(Index d) : d(d), lanes((d + 1) * (d + 2) / 2 * kLanes), offsets((d + 1) * kPointBlock, 1) {}
-
-  L21_INLINE void add(const double* block, const double* weights, const Numbers& centre) {
-    for (Index i = 0; i < d; ++i) {
-      const double middle = centre[i];
-#pragma omp simd
-      for (Index p = 0; p < kPointBlock; ++p) offsets[(i + 1) * kPointBlock + p] = block[i * kPointBlock + p] - middle;
-    }
-    double* sums = lanes.data();
-    for (Index i = 0; i <= d; ++i) {
-      double weighted[kPointBlock];
-#pragma omp simd
-      for (Index p = 0; p < kPointBlock; ++p) weighted[p] = weights[p] * offsets[i * kPointBlock + p];
-      for (Index j = 0; j <= i; ++j, sums += kLanes) {
-        const double* other = &offsets[j * kPointBlock];
-#pragma omp simd
-        for (Index l = 0; l < kLanes; ++l) sums[l] += weighted[l] * other[l] + weighted[l + kLanes] * other[l + kLanes];
-      }
-    }
-  }
-
-  // Moves `centre` to the mean, and returns the lower triangle of the covariance.
-  Numbers finish(Numbers& centre) const {
-    const auto sum = [&](Index i, Index j) {
-      const double* first = &lanes[(i * (i + 1) / 2 + j) * kLanes];
-      return std::reduce(first, first + kLanes);
-    };
-    const double inverse = 1 / (sum(0, 0) + 1e-300);
-    Numbers shift(d), covariance(d * d);
-    for (Index i = 0; i < d; ++i) {
-      centre[i] += shift[i] = sum(i + 1, 0) * inverse;
-      for (Index j = 0; j <= i; ++j) covariance[i * d + j] = sum(i + 1, j + 1) * inverse - shift[i] * shift[j];
-      covariance[i * d + i] = std::max(covariance[i * d + i], 0.);
-    }
-    return covariance;
-  }
-};
-
-// The covariance of weighted points. `mean` comes in as a point near them.
-L21_VECTORISED inline Numbers covariance_of(const Points& points, const Numbers& weights, Numbers& mean) {
-  Moments moments(points.parameters);
-  for (Index first = 0; first < points.count; first += kPointBlock) {
-    moments.add(points.block(first), &weights[first], mean);
-  }
-  return moments.finish(mean);
 }
 
 // A warp helps at an edge and bends a straight ridge. Each parameter gets one if a single normal then fits better.
@@ -122,105 +69,6 @@ inline void choose_coordinates(Proposal& proposal, const Numbers& theta, const N
   }
 }
 
-// Round components about the seeds of k-means++ (Arthur and Vassilvitskii 2007), which favours far-off clusters.
-L21_VECTORISED inline Components seed_components(const Points& points, const Numbers& weights, Index wanted,
-                                                 std::minstd_rand& random) {
-  const Index d = points.parameters;
-  Components components;
-  Numbers nearest(points.padded(), 1e100), cumulative(points.padded());
-  std::partial_sum(weights.begin(), weights.end(), cumulative.begin());
-  do {
-    const double level = std::uniform_real_distribution(0., cumulative.back())(random);
-    const Index seed = std::lower_bound(cumulative.begin(), cumulative.end(), level) - cumulative.begin();
-    Component& component = components.emplace_back(Component{.weight = 1, .mean = Numbers(d)});
-    for (Index i = 0; i < d; ++i) component.mean[i] = points.at(seed, i);
-    double total = 0;
-    for (Index first = 0; first < points.count; first += kPointBlock) {
-      double squared[kPointBlock] = {};
-      for (Index i = 0; i < d; ++i) {
-        for (Index p = 0; p < kPointBlock; ++p) {
-          const double offset = points.block(first)[i * kPointBlock + p] - component.mean[i];
-          squared[p] += offset * offset;
-        }
-      }
-      for (Index p = 0; p < kPointBlock; ++p) {
-        nearest[first + p] = std::min(nearest[first + p], squared[p]);
-        cumulative[first + p] = total += weights[first + p] * nearest[first + p];
-      }
-    }
-  } while (std::ssize(components) < wanted && cumulative.back() > 0);
-  Numbers scale(d * d);
-  for (Index i = 0; i < d; ++i) scale[i * d + i] = 0.3 * cumulative.back() / d;
-  for (Component& component : components) component.set_scale(scale);
-  return components;
-}
-
-// One step of expectation-maximisation for Student-t components (Kent, Tyler and Vardi 1994). The weights sum to 1 and
-// stand for `effective` points. Returns the mean log density before the step.
-L21_VECTORISED inline double improve(Components& components, const Points& points, const Numbers& weights,
-                                     double effective, bool keep_shapes) {
-  const Index d = points.parameters, size = components.size();
-  std::vector<Moments> moments(size, Moments(d));
-  Numbers density(size * kPointBlock), closeness(density), shares(density), whitened(d * kPointBlock);
-  double score = 0;
-  for (Index first = 0; first < points.count; first += kPointBlock) {
-    double total[kPointBlock], pull[kPointBlock];
-    std::fill_n(total, kPointBlock, 1e-300);
-    for (Index k = 0; k < size; ++k) {
-      components[k].evaluate(points.block(first), whitened.data(), &density[k * kPointBlock],
-                             &closeness[k * kPointBlock]);
-      for (Index p = 0; p < kPointBlock; ++p) total[p] += density[k * kPointBlock + p];
-    }
-    for (Index p = 0; p < kPointBlock; ++p) score += weights[first + p] * std::log(total[p]);
-    for (Index p = 0; p < kPointBlock; ++p) total[p] = weights[first + p] / total[p];
-    for (Index k = 0; k < size; ++k) {
-#pragma omp simd
-      for (Index p = 0; p < kPointBlock; ++p) {
-        const double share = density[k * kPointBlock + p] * total[p];
-        shares[k * kPointBlock + p] += share;
-        pull[p] = share * closeness[k * kPointBlock + p];
-      }
-      moments[k].add(points.block(first), pull, components[k].mean);
-    }
-  }
-  std::vector<Numbers> scales;
-  Numbers pooled(d * d);
-  for (Index k = 0; k < size; ++k) {
-    components[k].weight = std::reduce(&shares[k * kPointBlock], &shares[k * kPointBlock] + kPointBlock);
-    scales.push_back(moments[k].finish(components[k].mean));
-    for (Index i = 0; i < d * d; ++i) pooled[i] += components[k].weight * scales[k][i];
-  }
-  for (Index k = 0; k < size; ++k) {
-    // A component with too few points borrows the others' shape. This fades fast, or it would blur a thin ridge.
-    const double plenty = components[k].weight * effective / (2 * d + 2), borrowed = 1 / (1 + plenty * plenty * plenty);
-    const Numbers lender = keep_shapes ? components[k].scale : pooled;
-    for (Index i = 0; i < d * d; ++i) scales[k][i] += borrowed * (lender[i] - scales[k][i]);
-    components[k].set_scale(scales[k]);
-  }
-  return score;
-}
-
-// Mixtures of more and more components, up to `most`, and the best of them by Akaike's criterion.
-inline Components choose_components(const Points& points, const Numbers& weights, double effective, Index most,
-                                    std::minstd_rand& random) {
-  const double cost = TUNE[0] * (points.parameters + 1) * (points.parameters + 2) / (2 * effective);
-  most = std::clamp<Index>(0.5 / cost, std::min<Index>(most, 3), most);
-  Components best;
-  double best_score = -INFINITY;
-  for (Index size = 1;; size = std::min(size == 1 ? 3 : 2 * size, most)) {
-    Components components = seed_components(points, weights, size, random);
-    double score = -INFINITY;
-    for (Index step = 0; step < 30; ++step) {
-      const double before = std::exchange(score, improve(components, points, weights, effective, false));
-      if (step > 1 && score - before < 0.004) break;
-    }
-    score -= cost * size;
-    const bool worthwhile = score > best_score + 0.02;
-    if (worthwhile || best.empty()) best = components, best_score = score;
-    if (size == most || (!worthwhile && size > 3)) return best;
-  }
-}
-
 // A small copy of the component that is nearest to one point, centred on that point.
 inline Component patch_at(const Components& components, const Points& points, Index point, double weight) {
   const Index d = points.parameters;
@@ -233,7 +81,7 @@ inline Component patch_at(const Components& components, const Points& points, In
     component.evaluate(points.block(point - lane), whitened.data(), density, closeness);
     if (density[lane] > highest) highest = density[lane], scale = component.scale;
   }
-  for (double& entry : scale) entry *= TUNE[8];
+  for (double& entry : scale) entry *= 0.7;
   patch.set_scale(scale);
   return patch;
 }
@@ -241,18 +89,18 @@ inline Component patch_at(const Components& components, const Points& points, In
 // Walkers stick where the proposal falls short of the target: in tails, and in modes that hold too few of them to earn
 // a component. So put new components at the worst places, and lean the whole fit towards the shortfall.
 inline void cover(Components& components, const Points& points, const Numbers& weights, const Numbers& log_target,
-                  double effective, std::minstd_rand&) {
+                  double effective) {
   Numbers ratio(points.count), leaning(weights.size()), density;
-  Index patches = TUNE[9] + components.size() / 2;
-  for (Index step = 0; step < TUNE[5]; ++step) {
+  Index patches = 4 + components.size() / 2;
+  for (Index step = 0; step < 3; ++step) {
     density = mixture_density(components, points);
     double typical = 0;
     for (Index p = 0; p < points.count; ++p) typical += weights[p] * (ratio[p] = log_target[p] - std::log(density[p]));
     for (double& value : ratio) value = std::exp(std::min(value - typical, 300.));
     for (; step > 0 && patches > 0; --patches) {
       const Index worst = std::max_element(ratio.begin(), ratio.end()) - ratio.begin();
-      if (ratio[worst] < std::exp(TUNE[6])) break;
-      components.push_back(patch_at(components, points, worst, TUNE[10] / effective));
+      if (ratio[worst] < kWorstShortfall) break;
+      components.push_back(patch_at(components, points, worst, 2 / effective));
       const Numbers added = mixture_density({components.back()}, points);
       for (Index p = 0; p < points.count; ++p) ratio[p] *= density[p] / (density[p] + added[p]), density[p] += added[p];
       ratio[worst] = 1;
@@ -263,7 +111,7 @@ inline void cover(Components& components, const Points& points, const Numbers& w
   }
 }
 
-// A proposal for the walkers theta (count, parameters), of at most `most` components and a broad one.
+// A proposal for the walkers theta (count, parameters), of up to `most` components, patches and a broad one.
 // `log_target` is the log density that they were drawn from, to within a constant.
 inline Proposal fit_proposal(const Support& support, const double* theta, const double* given_weights,
                              const double* log_target, Index count, Index most, std::uint64_t key) {
@@ -295,19 +143,19 @@ inline Proposal fit_proposal(const Support& support, const double* theta, const 
   Components components = choose_components(points, weights, effective, most, random);
 
   for (Index p = 0; p < count; ++p) target[p] -= log_jacobian[p];
-  cover(components, points, weights, target, effective, random);
+  cover(components, points, weights, target, effective);
 
   // Floors under the weights keep small modes alive, and a broad component reaches what the walkers missed.
-  Component broad{.weight = TUNE[2], .mean = Numbers(d)};
+  Component broad{.weight = kBroadWeight, .mean = Numbers(d)};
   Numbers scale = covariance_of(points, weights, broad.mean);
   for (double& entry : scale) entry *= 2;
   broad.set_scale(scale);
   double total = broad.weight;
   for (Component& component : components) {
-    const double widening = 1 + TUNE[4] * std::min(0.2, d / (component.weight * effective + 1));
+    const double widening = 1 + std::min(0.2, d / (component.weight * effective + 1));
     for (double& entry : scale = component.scale) entry *= widening * widening;
     component.set_scale(scale);
-    total += component.weight += TUNE[3] / components.size();
+    total += component.weight += kFloorWeight / components.size();
   }
   components.push_back(broad);
   for (Component& component : components) component.weight /= total;

@@ -8,13 +8,15 @@ import numpy as np
 from l21.core.checks import Array
 from l21.sampling.convergence import Quality, judge
 from l21.sampling.ensemble import Ensemble, by_member
-from l21.sampling.evidence import log_evidence
-from l21.sampling.moves import advance, fitted
+from l21.sampling.evidence import log_evidence, missed_share
+from l21.sampling.moves import advance, fitted_move
 from l21.sampling.pilot import COMPONENTS, WARM, run_pilot
 from l21.sampling.plan import Plan
 from l21.sampling.target import THETA, Task
 
 _FITTED_POINTS = 3000
+_MISSED_SHARE = 0.02
+_ROUNDED_AWAY = 1e14  # A log-likelihood this large has lost the digits that shape the posterior.
 
 
 @dataclass
@@ -41,13 +43,16 @@ def run_chains(populations: list[Ensemble], plan: Plan) -> Task[Chains]:
         path, length, quality = yield from _run_frozen(ensemble, plan, length, left)
         left, wanted = left - length, length * quality.spacing
         if quality.converged or left <= 0:
-            break
+            if not ensemble.importance:  # The evidence needs proposals, even if the moves made none.
+                yield from fitted_move(ensemble, 2 * plan.kept_steps)
+            walkers = _thinned(path, plan.kept_steps)
+            evidence = log_evidence(ensemble, by_member(walkers))
+            trusted = started and np.abs(evidence).max() < _ROUNDED_AWAY
+            converged = trusted and quality.converged and missed_share(ensemble, evidence, length) < _MISSED_SHARE
+            if converged or not trusted or left <= 0:
+                return Chains(walkers, evidence, quality, converged)
         points = _FITTED_POINTS * min(max(length / plan.kept_steps / 6, 1), 4)
         ensemble.learn(by_member(_thinned(path, math.ceil(points / plan.chain_walkers))), COMPONENTS, shared=False)
-    if not ensemble.importance:
-        yield from fitted(ensemble, 2 * plan.kept_steps)
-    walkers = _thinned(path, plan.kept_steps)
-    return Chains(walkers, log_evidence(ensemble, by_member(walkers)), quality, started and quality.converged)
 
 
 def _run_frozen(ensemble: Ensemble, plan: Plan, planned: int, most: int) -> Task[tuple[Array, int, Quality]]:

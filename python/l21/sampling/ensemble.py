@@ -6,6 +6,7 @@ import numpy as np
 
 from l21 import _native
 from l21.core.checks import Array
+from l21.core.chunks import spans
 from l21.sampling.target import LOG_LIKELIHOOD, LOG_PRIOR, THETA, Task
 
 POPULATIONS = 2
@@ -40,9 +41,11 @@ class Ensemble:
         # Members' densities differ by unknown constants, which this nearly removes.
         log_target = self.log_target(walkers)
         log_target -= (log_target * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
-        arrays = self.past, weights, log_target
-        groups = [arrays] if shared else zip(*arrays, strict=True)
-        self.proposals = [_native.Proposal(self.support, *group, components, self.key()) for group in groups]
+        groups = spans(len(walkers), len(walkers) if shared else 1)
+        self.proposals = [
+            _native.Proposal(self.support, self.past[group], weights[group], log_target[group], components, self.key())
+            for group in groups
+        ]
         self.importance = []
 
     def log_target(self, walkers: Array) -> Array:

@@ -13,11 +13,9 @@ def log_evidence(ensemble: Ensemble, draws: Array) -> Array:
     Unlike importance sampling, this has a finite variance even where the proposal's tails are too light.
     """
     drawn = ensemble.log_target(draws) - ensemble.log_proposal(draws[..., THETA])
-    proposed = np.concatenate([log_ratios for log_ratios, _ in ensemble.importance], axis=1)
-    # Tries that fell outside the prior count as proposals of zero weight.
-    tries = sum(count for _, count in ensemble.importance)
+    proposed, tries = _proposed(ensemble)
     shift = np.median(drawn, axis=1, keepdims=True)
-    drawn, proposed = (np.exp(np.fmin(np.fmax(ratios - shift, -300), 300)) for ratios in (drawn, proposed))
+    drawn, proposed = (np.exp(np.clip(ratios - shift, -300, 300)) for ratios in (drawn, proposed))
     odds = (tries / drawn.shape[1])[:, None]
     evidence = np.ones_like(shift)
     for _ in range(100):
@@ -27,3 +25,21 @@ def log_evidence(ensemble: Ensemble, draws: Array) -> Array:
         if np.abs(evidence / previous - 1).max() < 1e-3:
             break
     return (shift + np.log(evidence))[:, 0]
+
+
+def missed_share(ensemble: Ensemble, log_evidences: Array, steps: int) -> float:
+    """The share of the averaged posterior that the proposals have seen but that chains this long cannot fill.
+
+    A walker stays at a point for about posterior / proposal steps, so any excess over the run's length is lost. One
+    walker that stumbles late on a narrow mode changes neither ESS nor R-hat, but it shows here.
+    """
+    proposed, tries = _proposed(ensemble)
+    stays = np.exp(np.fmin(proposed - log_evidences[:, None], 300))
+    excess = np.maximum(stays - steps, 0).sum(axis=1) / tries
+    return float((excess / (1 + excess)).mean())
+
+
+def _proposed(ensemble: Ensemble) -> tuple[Array, Array]:
+    """The proposals' log importance weights, and the tries: those that fell outside the prior have zero weight."""
+    log_ratios, tries = zip(*ensemble.importance, strict=True)
+    return np.fmax(np.concatenate(log_ratios, axis=1), -np.inf), np.sum(tries, axis=0)

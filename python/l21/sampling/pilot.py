@@ -1,7 +1,7 @@
 """The end of start-up: the populations join, and a short run gives each member a proposal of its own.
 
-The run is warm, at beta below 1, so that it reaches further than the posterior does. A proposal fitted to the posterior's
-own walkers never learns of the tails that they missed, and leaves a banana a few per cent too short.
+The run is warm, at beta below 1, so that it reaches further than the posterior does. A proposal fitted to the
+posterior's own walkers never learns of the tails that they missed, and leaves a banana a few per cent too short.
 """
 
 import math
@@ -27,8 +27,9 @@ def run_pilot(populations: list[Ensemble], count: int) -> Task[tuple[Ensemble, A
     path = yield from advance(ensemble, DEFAULT_MOVES, max(5, math.ceil(_POINTS / count)))
     points, rest = by_member(path), 1 - ensemble.beta
     if ensemble.beta == WARM and safe_rise(points, rest) < rest:
-        # The posterior is too unlike the warm one, as it is far in the prior's tail.
-        for population in populations:
+        # The posterior is too unlike the warm one, as it is far in the prior's tail or has just shown a new mode.
+        for first, population in enumerate(populations):
+            population.walkers[:, : count // POPULATIONS] = ensemble.walkers[:, first::POPULATIONS]
             yield from temper(population, 1.0)
         if all(population.beta == 1 for population in populations):
             return (yield from run_pilot(populations, count))
@@ -36,12 +37,10 @@ def run_pilot(populations: list[Ensemble], count: int) -> Task[tuple[Ensemble, A
     ensemble.beta += warming
     ensemble.learn(points, COMPONENTS, shared=False, weights=rise_weights(points, warming))
     ensemble.beta = 1.0
-    for population in range(POPULATIONS):
-        walkers = ensemble.walkers[:, population::POPULATIONS]
-        walkers[:] = resample(walkers, rise_weights(walkers, rest), ensemble.generator)
-    # Resampling puts copies side by side, and a prefix of the draws should not depend on that.
-    pairs = ensemble.walkers.reshape(len(points), count // POPULATIONS, -1)
-    ensemble.walkers = np.ascontiguousarray(ensemble.generator.permutation(pairs, axis=1)).reshape(len(points), count, -1)
+    for first in range(POPULATIONS):
+        walkers = ensemble.walkers[:, first::POPULATIONS]
+        chosen = resample(walkers, rise_weights(walkers, rest), ensemble.generator)
+        walkers[:] = ensemble.generator.permutation(chosen, axis=1)  # or copies would sit side by side
     return ensemble, path
 
 

@@ -16,6 +16,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 _FEW_OBSERVATIONS = 16
+_LEAST_WALKERS = 48
+_LEAST_STEPS = 4
 _LEAST_DRAWS = 1000  # ESS, R-hat and the evidence need this many, however few are returned
 
 
@@ -54,14 +56,15 @@ def make_plan(
     each = max(draws, _LEAST_DRAWS) / members
     walkers = defaults["walkers"] if walkers is None else walkers
     if walkers is None:
-        walkers = min(_round_up(max(each / 8, 48), 16), POPULATIONS * start)
+        steps = min(max(each // _LEAST_WALKERS, _LEAST_STEPS), 8)
+        walkers = min(_round_up(max(each / steps, _LEAST_WALKERS), 4), POPULATIONS * start)
     elif whole_number("walkers", walkers, least=4 * (parameters + 1)) % 4:
         raise InputError(f"walkers must be a multiple of 4 (two populations, each in two halves), got {walkers}")
     return Plan(
         moves={name: whole_number(f"the steps of the move {name!r}", steps) for name, steps in moves.items()},
         start_walkers=max(start, walkers // POPULATIONS),
         chain_walkers=walkers,
-        kept_steps=max(4, math.ceil(each / walkers)),
+        kept_steps=max(_LEAST_STEPS, math.ceil(each / walkers)),
         limit=defaults["limit"] or (1000 if few else 250) if limit is None else whole_number("limit", limit),
     )
 

@@ -1,14 +1,16 @@
 """Draws from the posteriors of one or more observations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from l21.core.checks import Array, InputError, finite_array, real_array
+from l21.core.checks import Array, InputError, finite_array, positive_number, real_array, whole_number
 from l21.core.prior import Prior, require_prior
 from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings
+from l21.sampling import exports
 
 # The optional arrays, each with a row for every observation.
 _OPTIONAL = ("x", "ess", "rhat", "converged", "log_evidence", "member_log_evidence", "outside", "log_prob")
@@ -20,6 +22,7 @@ class Posterior:
 
     `ess` and `rhat` are those of each observation's worst parameter. `member_log_evidence` is (observations, members),
     and `log_evidence` the log of the members' mean evidence. `outside` marks observations unlike the training set.
+    `log_prob` (observations, draws) is log(prior x likelihood), by the member that gave each draw.
     """
 
     samples: Array
@@ -73,6 +76,62 @@ class Posterior:
                 arrays[name] = np.concatenate(values)
         return cls(prior=parts[0].prior, settings=parts[0].settings, **arrays)
 
+    def intervals(self, level: float = 0.68) -> Array:
+        """(observations, parameters, 3): the low end, the median and the high end of each equal-tailed interval."""
+        if not positive_number("level", level) < 1:
+            raise InputError(f"level must be a probability below 1, such as 0.68, got {level!r}")
+        return np.stack(
+            [np.quantile(draws, [0.5 - level / 2, 0.5, 0.5 + level / 2], axis=0).T for draws in self.samples]
+        )
+
+    def summary(self, observation: int = 0) -> str:
+        """A table, as text, of one observation's medians and its 68% and 95% intervals."""
+        one = self._one(observation)
+        rows = [["parameter", "median", "68% low", "68% high", "95% low", "95% high"]]
+        for name, inner, outer in zip(self.names, one.intervals(0.68)[0], one.intervals(0.95)[0], strict=True):
+            # Enough figures to show the width to three, however narrow it is.
+            width, size = inner[2] - inner[0], np.abs(outer).max()
+            figures = 3 + max(0, math.floor(math.log10(size)) - math.floor(math.log10(width))) if width else 6
+            rows.append([name, *(f"{value:#.{figures}g}" for value in (inner[1], *inner[::2], *outer[::2]))])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+        figures_of_merit = (
+            ("ESS {:.0f}", one.ess),
+            ("R-hat {:.3f}", one.rhat),
+            ("log evidence {:.2f}", one.log_evidence),
+        )
+        notes = [text.format(values[0]) for text, values in figures_of_merit if values is not None]
+        if one.converged is not None and not one.converged[0]:
+            notes.append("NOT CONVERGED")
+        if one.outside is not None and one.outside[0]:
+            notes.append("UNLIKE THE TRAINING SET")
+        return "\n".join([*lines, ", ".join(notes)]).rstrip()
+
+    def chains(self, observation: int = 0) -> Array:
+        """(steps, walkers, parameters): the thinned chains that the draws are, less any incomplete last step."""
+        return self._by_walker(self._one(observation).samples[0])
+
+    def to_arviz(self, observation: int = 0) -> Any:
+        """ArviZ's inference data, in which each independently started population is a chain."""
+        one = self._one(observation)
+        members = self.settings.get("sampling", {}).get("members", 1)
+        populations = np.arange(one.samples.shape[1]) // members % 2
+        rows = np.flatnonzero(populations == 0), np.flatnonzero(populations == 1)
+        chains = np.stack([rows[0][: len(rows[1])], rows[1]]) if len(rows[1]) else rows[0][None]
+        return exports.to_arviz(
+            self.prior, one.samples[0, chains], None if one.log_prob is None else one.log_prob[0, chains]
+        )
+
+    def to_getdist(self, observation: int = 0) -> Any:
+        """GetDist's `MCSamples`, with the prior's edges."""
+        one = self._one(observation)
+        return exports.to_getdist(self.prior, one.samples[0], None if one.log_prob is None else one.log_prob[0])
+
+    def to_emcee(self, path: PathLike, observation: int = 0) -> Any:
+        """Write `chains(observation)` as a file of `emcee.backends.HDFBackend`, and return that backend."""
+        one = self._one(observation)
+        return exports.to_emcee(path, one.chains(), None if one.log_prob is None else one._by_walker(one.log_prob[0]))
+
     def save(self, path: PathLike) -> None:
         """Write the posterior as one HDF5 file."""
         with create_record(path, "posterior", self.settings) as file:
@@ -98,6 +157,17 @@ class Posterior:
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self)} observations x {self.samples.shape[1]} draws: {', '.join(self.names)}>"
+
+    def _one(self, observation: int) -> "Posterior":
+        if whole_number("observation", observation, least=-len(self)) >= len(self):
+            raise InputError(f"there is no observation {observation} in a posterior of {len(self)}")
+        return self[observation]
+
+    def _by_walker(self, values: Array) -> Array:
+        """(draws, ...) as (steps, walkers, ...). Draws that no sampler of ours made are one walker's."""
+        sampling = self.settings.get("sampling", {})
+        walkers = min(sampling.get("chain_walkers", 1) * sampling.get("members", 1), len(values))
+        return values[: len(values) // walkers * walkers].reshape(-1, walkers, *values.shape[1:])
 
     def _arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None}

@@ -103,7 +103,9 @@ def sample_batch(
         log_evidence=np.logaddexp.reduce(evidence, axis=1) - np.log(len(members)),
         member_log_evidence=evidence,
         log_prob=log_prob,
-        settings={"sampling": {"draws": draws, "seed": seed, "preset": preset, "members": len(members), **asdict(plan)}},
+        settings={
+            "sampling": {"draws": draws, "seed": seed, "preset": preset, "members": len(members), **asdict(plan)}
+        },
     )
 
 
@@ -116,7 +118,9 @@ def _sample_cases(target: Target, plan: Plan, seed: int, cases: range) -> list[C
 
 def _report_failures(converged: Array, evidence: Array) -> None:
     if evidence.shape == (1, 1) and evidence.item() == -np.inf:
-        raise InputError("the log-likelihood was -inf at all or nearly all points tried: narrow the prior to where it is not")
+        raise InputError(
+            "the log-likelihood was -inf at all or nearly all points tried: narrow the prior to where it is not"
+        )
     failed = np.flatnonzero(~converged).tolist()
     if failed:
         listed = ", ".join(map(str, failed[:10])) + ", ..." * (len(failed) > 10)

@@ -4,7 +4,9 @@ A task is the work on one observation, written as a generator. It yields theta (
 walkers (members, points, parameters + 2): each row is theta, the log prior and that member's log-likelihood.
 """
 
+import math
 from collections.abc import Callable, Generator, Sequence
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,10 +55,14 @@ class Target:
                         results[index] = finished.value
             if not requests:
                 return results
-            sizes = np.array([theta.shape[1] for theta in requests.values()])
-            rows = np.repeat([cases[index] for index in requests], sizes // np.gcd.reduce(sizes))
+            sizes = [theta.shape[1] for theta in requests.values()]
+            run = math.gcd(*sizes)
+            rows = np.repeat([cases[index] for index in requests], [size // run for size in sizes])
             walkers = self._evaluate(np.concatenate(list(requests.values()), axis=1), rows)
-            replies = dict(zip(requests, np.split(walkers, np.cumsum(sizes[:-1]), axis=1), strict=True))
+            replies = {
+                index: walkers[:, end - size : end]
+                for index, size, end in zip(requests, sizes, accumulate(sizes), strict=True)
+            }
 
     def _evaluate(self, theta: Array, cases: Array) -> Array:
         """The walkers at theta, whose points fall into equal runs, one for each of `cases`."""
@@ -77,9 +83,11 @@ class Target:
             if not values.max() < np.inf:
                 first = np.argmin(values < np.inf)
                 where = ", ".join(f"{n}={v!r}" for n, v in zip(self.prior.names, rows[first].tolist(), strict=False))
-                case = f" for observation {cases[first // points.shape[1]]}" if cases.any() else ""
+                case = cases[first // points.shape[1]]
                 value = "NaN" if np.isnan(values.flat[first]) else "+inf"
-                raise InputError(f"the log-likelihood is {value} at theta ({where}){case}; it must be finite or -inf")
+                raise InputError(
+                    f"the log-likelihood of observation {case} is {value} at {where}; it must be finite or -inf"
+                )
         return walkers
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from l21 import _native
 from l21.core.checks import Array
 from l21.sampling.ensemble import Ensemble
-from l21.sampling.moves import differential, fitted
+from l21.sampling.moves import differential_move, fitted_move
 from l21.sampling.target import LOG_LIKELIHOOD, LOG_PRIOR, Target, Task
 
 _EFFECTIVE_SHARE = 0.4  # of the walkers, after each step in beta
@@ -88,10 +88,10 @@ def _spread_out(ensemble: Ensemble) -> Task[int]:
         staying = min(max(1 - ensemble.acceptance, 0.1), 0.99)
         needed = math.log(_STUCK_SHARE / stuck.mean(), staying)
         before = ensemble.walkers[..., 0].copy()
-        steps += len((yield from fitted(ensemble, min(math.ceil(needed), 4))))
+        steps += len((yield from fitted_move(ensemble, min(math.ceil(needed), 4))))
         stuck &= ensemble.walkers[..., 0] == before
         if ensemble.acceptance < 0.25:
-            steps += len((yield from differential(ensemble, 2 if ensemble.acceptance > 0.1 else 4)))
+            steps += len((yield from differential_move(ensemble, 2 if ensemble.acceptance > 0.1 else 4)))
         if stuck.mean() <= _STUCK_SHARE:
             break
         if attempt % 2:

@@ -8,12 +8,12 @@ import numpy as np
 
 from l21.core.checks import Array
 from l21.sampling.ensemble import Ensemble
-from l21.sampling.moves.differential import differential
-from l21.sampling.moves.fitted import fitted
-from l21.sampling.moves.stretch import stretch
+from l21.sampling.moves.differential import differential_move
+from l21.sampling.moves.fitted import fitted_move
+from l21.sampling.moves.stretch import stretch_move
 from l21.sampling.target import Task
 
-MOVES = {"fitted": fitted, "differential": differential, "stretch": stretch}
+MOVES = {"fitted": fitted_move, "differential": differential_move, "stretch": stretch_move}
 
 
 def advance(ensemble: Ensemble, moves: Mapping[str, int], steps: int, stride: int = 1) -> Task[Array]:

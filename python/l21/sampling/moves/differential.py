@@ -7,7 +7,7 @@ from l21.sampling.ensemble import Ensemble
 from l21.sampling.target import Task
 
 
-def differential(ensemble: Ensemble, steps: int) -> Task[Array]:
+def differential_move(ensemble: Ensemble, steps: int) -> Task[Array]:
     """Most steps are near the size that is best for a normal; some are far shorter, for thin curved ridges."""
     members, count, parameters = ensemble.theta.shape
     path = np.empty((steps, *ensemble.walkers.shape))

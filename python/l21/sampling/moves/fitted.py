@@ -9,7 +9,7 @@ from l21.sampling.target import Task
 _CALLS_KEPT = 100
 
 
-def fitted(ensemble: Ensemble, steps: int) -> Task[Array]:
+def fitted_move(ensemble: Ensemble, steps: int) -> Task[Array]:
     """The proposals do not depend on the walkers, so those of all the steps are evaluated at once."""
     members, count, parameters = ensemble.theta.shape
     groups = len(ensemble.proposals)

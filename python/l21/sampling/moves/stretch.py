@@ -7,7 +7,7 @@ from l21.sampling.ensemble import POPULATIONS, Ensemble
 from l21.sampling.target import Task
 
 
-def stretch(ensemble: Ensemble, steps: int) -> Task[Array]:
+def stretch_move(ensemble: Ensemble, steps: int) -> Task[Array]:
     """Each half of the walkers moves in turn, along lines through walkers of its own population in the other half."""
     members, count, parameters = ensemble.theta.shape
     half = count // 2

@@ -1,0 +1,55 @@
+"""One observation's draws in the forms that ArviZ, GetDist and emcee read. None of the three is needed until then."""
+
+import importlib
+import re
+from typing import Any
+
+import numpy as np
+
+from l21.core.checks import Array
+from l21.core.prior import Prior
+from l21.core.storage import PathLike, replacing
+
+
+def to_arviz(prior: Prior, samples: Array, log_prob: Array | None) -> Any:
+    """From `samples` (chains, draws, parameters) and `log_prob` (chains, draws)."""
+    arviz = _library("arviz")
+    groups = {"posterior": {name: samples[..., column] for column, name in enumerate(prior.names)}}
+    if log_prob is not None:
+        groups["sample_stats"] = {"lp": log_prob}
+    return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+
+
+def to_getdist(prior: Prior, samples: Array, log_prob: Array | None) -> Any:
+    """From `samples` (draws, parameters). The prior's edges go too, so that GetDist does not smooth across them."""
+    names = [re.sub(r"[\s*?]", "_", name) for name in prior.names]  # GetDist refuses these characters.
+    edges = [[float(edge) if np.isfinite(edge) else None for edge in pair] for pair in np.c_[prior.low, prior.high]]
+    return _library("getdist").MCSamples(
+        samples=samples.copy(),
+        loglikes=None if log_prob is None else -log_prob,
+        names=names,
+        ranges=dict(zip(names, edges, strict=True)),
+        sampler="uncorrelated",
+    )
+
+
+def to_emcee(path: PathLike, chains: Array, log_prob: Array | None) -> Any:
+    """Write `chains` (steps, walkers, parameters) and `log_prob` (steps, walkers), and open them."""
+    emcee = _library("emcee")
+    log_prob = np.full(chains.shape[:2], np.nan) if log_prob is None else log_prob
+    moved = (np.diff(chains, axis=0, prepend=np.nan) != 0).any(axis=2)
+    random_state = np.random.RandomState(0).get_state()  # emcee's file must have one, to resume from
+    with replacing(path) as temporary:
+        backend = emcee.backends.HDFBackend(temporary)
+        backend.reset(*chains.shape[1:])
+        backend.grow(len(chains), None)
+        for theta, density, accepted in zip(chains, log_prob, moved, strict=True):
+            backend.save_step(emcee.State(theta, log_prob=density, random_state=random_state), accepted)
+    return emcee.backends.HDFBackend(path)
+
+
+def _library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"this export needs {name}: pip install {name}", name=name) from error

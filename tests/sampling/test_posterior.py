@@ -1,0 +1,106 @@
+import dataclasses
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import l21
+from l21.sampling.sampler import sample_batch
+
+PRIOR = l21.Prior({"log M": (0, 1), "b": stats.norm()})
+FIELDS = ["samples", "x", "ess", "rhat", "converged", "log_evidence", "member_log_evidence", "outside", "log_prob"]
+
+
+@pytest.fixture(scope="module")
+def posterior(log_normal):
+    def member(theta, cases):
+        return log_normal(theta, 0.3 + 0.2 * cases[:, None, None], 0.02)
+
+    sampled = sample_batch([member, member], PRIOR, 3, seed=1)
+    return dataclasses.replace(sampled, x=np.arange(6.0).reshape(3, 2), outside=np.array([False, False, True]))
+
+
+def same(first, second):
+    return all(np.array_equal(getattr(first, name), getattr(second, name)) for name in FIELDS)
+
+
+def test_a_saved_posterior_loads_whole(posterior, tmp_path):
+    posterior.save(tmp_path / "posterior.h5")
+    loaded = l21.load(tmp_path / "posterior.h5")
+    assert same(loaded, posterior) and loaded.prior == PRIOR and loaded.settings == posterior.settings
+
+
+def test_parts_concatenate_to_the_whole(posterior):
+    assert same(l21.Posterior.concatenate([posterior[0], posterior[1:]]), posterior)
+    with pytest.raises(l21.InputError, match="same number of draws"):
+        l21.Posterior.concatenate([posterior, l21.Posterior(posterior.samples[:, :5], PRIOR)])
+
+
+def test_exact_draws_need_only_a_prior(posterior, tmp_path):
+    bare = l21.Posterior(posterior.samples, PRIOR)
+    bare.save(tmp_path / "bare.h5")
+    assert l21.load(tmp_path / "bare.h5").ess is None
+    assert bare.chains().shape == (4000, 1, 2) and len(bare.summary().splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"samples": np.zeros((5, 2))}, r"shape \(observations, draws, 2\)"),
+        ({"samples": np.full((3, 5, 2), np.nan)}, "NaN"),
+        ({"ess": np.ones(2)}, "each of 3 observations"),
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused(posterior, changes, message):
+    with pytest.raises(l21.InputError, match=message):
+        dataclasses.replace(posterior, **changes)
+
+
+def test_intervals_are_equal_tailed(posterior):
+    expected = np.add.outer([0.3, 0.5, 0.7], 0.02 * stats.norm.ppf([0.05, 0.5, 0.95]))
+    assert posterior.intervals(0.9)[:, 0] == pytest.approx(expected, abs=0.003)
+    with pytest.raises(l21.InputError, match="probability"):
+        posterior.intervals(68)
+
+
+def test_the_summary_shows_narrow_intervals_and_flags(posterior):
+    narrow = dataclasses.replace(posterior, samples=0.5 + 1e-7 * posterior.samples, converged=np.zeros(3, bool))
+    _, first, _, notes = narrow.summary(2).splitlines()
+    median, low, high, *_ = map(float, first.removeprefix("log M").split())
+    assert (median - 0.5, high - low) == pytest.approx((7e-8, 4e-9), rel=0.1)
+    assert "NOT CONVERGED" in notes and "UNLIKE THE TRAINING SET" in notes
+    with pytest.raises(l21.InputError, match="no observation 3"):
+        posterior.summary(3)
+
+
+def test_arviz_agrees_on_the_draws_and_their_quality(posterior):
+    arviz = pytest.importorskip("arviz")
+    data = posterior.to_arviz(1)
+    assert data.posterior["log M"].shape == data.sample_stats["lp"].shape == (2, 2000)
+    assert np.array_equal(np.sort(data.posterior["b"], axis=None), np.sort(posterior.samples[1, :, 1]))
+    assert float(arviz.ess(data)["b"]) > 3000 and float(arviz.rhat(data)["b"]) < 1.01
+
+
+def test_getdist_gets_the_draws_and_the_edges(posterior):
+    pytest.importorskip("getdist")
+    samples = posterior.to_getdist(2)
+    assert samples.mean("log_M") == pytest.approx(posterior.samples[2, :, 0].mean())
+    assert (samples.getUpper("log_M"), samples.getUpper("b")) == (1, None)
+    assert samples.getMargeStats().parWithName("b").err == pytest.approx(0.02, rel=0.1)
+
+
+def test_emcee_reads_the_chains_and_can_continue_them(posterior, tmp_path):
+    emcee = pytest.importorskip("emcee")
+    posterior.to_emcee(tmp_path / "chain.h5", observation=1)
+    backend = emcee.backends.HDFBackend(tmp_path / "chain.h5")
+    assert np.array_equal(backend.get_chain(flat=True), posterior.samples[1, : 7 * 504])
+    assert np.array_equal(backend.get_log_prob(flat=True), posterior.log_prob[1, : 7 * 504])
+    emcee.EnsembleSampler(*backend.shape, PRIOR.log_prob, vectorize=True, backend=backend).run_mcmc(None, 2)
+    assert backend.iteration == 9
+
+
+def test_a_missing_library_is_named(posterior, monkeypatch):
+    monkeypatch.setitem(sys.modules, "getdist", None)
+    with pytest.raises(ModuleNotFoundError, match="pip install getdist"):
+        posterior.to_getdist()
