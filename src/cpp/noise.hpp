@@ -54,10 +54,7 @@ L21_VECTORISED inline void draw_noise(const float* deviation, Index nx, Index ny
         }
         stack.transform_column(y);
       }
-      for (Index x = 0; x < nx; ++x) {
-        stack.transform_row(x);
-        for (Index y = 0; y < ny; ++y) stack.store(x, y, cubes + ((cube * nx + x) * ny + y) * nz + z, nz - z);
-      }
+      stack.write_rows<false>(cubes + cube * nx * ny * nz + z, nz, nz - z);
     }
   }
 }

@@ -78,24 +78,25 @@ class RankHistogram {
   // A pixel is one word: its bin in the low 16 bits, its place in the bin above them, and a count of one on top.
   // Adding the whole word to its bin takes a single load; `integrate` takes the summed bin numbers off again.
   L21_INLINE void fill(const float* signal, const float* noise, float scale, std::int32_t offset) {
-    constexpr Index kBatch = 256;
+    constexpr Index kAhead = 128;  // words are made this far ahead, so that loading them overlaps with adding
     std::uint64_t* const bins = bins_.data();
-    alignas(64) std::uint64_t words[kBatch];
-    const auto add = [&](Index start, Index size) L21_INLINE_LAMBDA {
-#pragma omp simd
-      for (Index i = 0; i < size; ++i) {
-        const std::uint32_t steps = static_cast<std::int32_t>((signal[start + i] + noise[start + i]) * scale) + offset;
-        words[i] = (steps >> kStepBits | (steps & (kSteps - 1)) << 16) | std::uint64_t{1} << kCountShift;
-      }
-#pragma GCC unroll 16
-      for (Index i = 0; i < size; ++i) {
-        const std::uint64_t word = words[i];
-        bins[static_cast<std::uint16_t>(word)] += word;
-      }
+    alignas(64) std::uint64_t ring[kAhead];
+    const auto word_at = [&](Index i) L21_INLINE_LAMBDA {
+      const std::uint32_t steps = static_cast<std::int32_t>((signal[i] + noise[i]) * scale) + offset;
+      return (steps >> kStepBits | (steps & (kSteps - 1)) << 16) | std::uint64_t{1} << kCountShift;
     };
-    const Index whole = cells_ / kBatch * kBatch;
-    for (Index start = 0; start < whole; start += kBatch) add(start, kBatch);
-    add(whole, cells_ - whole);
+    const auto add = [&](std::uint64_t word) L21_INLINE_LAMBDA { bins[static_cast<std::uint16_t>(word)] += word; };
+    const Index cells = cells_, whole = cells / kLanes * kLanes;
+    for (Index i = 0; i < kAhead; ++i) ring[i] = word_at(i);
+    for (Index start = kAhead; start < whole; start += kLanes) {
+      std::uint64_t* words = ring + (start & (kAhead - 1));
+#pragma GCC unroll 16
+      for (Index l = 0; l < kLanes; ++l) add(words[l]);
+#pragma omp simd
+      for (Index l = 0; l < kLanes; ++l) words[l] = word_at(start + l);
+    }
+    for (Index i = 0; i < kAhead; ++i) add(ring[i]);
+    for (Index i = whole; i < cells; ++i) add(word_at(i));
   }
 
   // The L-moments, and the most that the spread inside the bins can change them, in units of the bins' width.

@@ -36,10 +36,7 @@ L21_VECTORISED void weighted_modes(const T* cubes, Index count, Index nx, Index 
   }
   for (Index cube = 0; cube < count; ++cube) {
     for (Index z = 0; z < nz; z += stack.kSlices) {
-      for (Index x = 0; x < nx; ++x) {
-        for (Index y = 0; y < ny; ++y) stack.load(x, y, cubes + ((cube * nx + x) * ny + y) * nz + z, nz - z);
-        stack.transform_row(x);
-      }
+      stack.read_rows(cubes + cube * nx * ny * nz + z, nz, nz - z);
       for (Index y = 0; y < ny; ++y) {
         if (needed[y]) stack.transform_column(y);
       }

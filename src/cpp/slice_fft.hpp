@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
-#include <cstring>
 #include <memory>
 #include <numbers>
 #include <utility>
@@ -53,12 +52,13 @@ class LineFft {
         for (Index j = 0; j < done; ++j) {
           const Pack<T>* in = source + (k + j) * source_stride;
           Pack<T>* out = target + (k * radix + j) * target_stride;
+          const Index in_step = span * source_stride, out_step = done * target_stride;
           if (radix == 4) {
-            radix_four(in, span * source_stride, out, done * target_stride, k);
+            k ? radix_four<true>(in, in_step, out, out_step, k) : radix_four<false>(in, in_step, out, out_step, k);
           } else if (radix == 2) {
-            radix_two(in[0], in[span * source_stride], out[0], out[done * target_stride], roots_[k]);
+            k ? radix_two<true>(in, in_step, out, out_step, k) : radix_two<false>(in, in_step, out, out_step, k);
           } else {
-            any_radix(in, span * source_stride, out, done * target_stride, k, radix);
+            any_radix(in, in_step, out, out_step, k, radix);
           }
         }
       }
@@ -69,21 +69,26 @@ class LineFft {
  private:
   using Root = std::complex<T>;
 
+  // Stores a value turned by a root of unity. At k = 0, which is all of the last stage, that root is 1.
+  template <bool kTurn>
   static L21_INLINE void put(Pack<T>& out, Index lane, T re, T im, T root_re, T root_im) {
-    out.re[lane] = re * root_re - im * root_im;
-    out.im[lane] = re * root_im + im * root_re;
+    out.re[lane] = kTurn ? re * root_re - im * root_im : re;
+    out.im[lane] = kTurn ? re * root_im + im * root_re : im;
   }
 
-  static L21_INLINE void radix_two(const Pack<T>& a, const Pack<T>& b, Pack<T>& sum, Pack<T>& difference, Root root) {
-    const T root_re = root.real(), root_im = root.imag();
+  template <bool kTurn>
+  L21_INLINE void radix_two(const Pack<T>* in, Index in_step, Pack<T>* out, Index out_step, Index k) const {
+    const Pack<T>&a = in[0], &b = in[in_step];
+    const T root_re = roots_[k].real(), root_im = roots_[k].imag();
 #pragma omp simd
     for (Index l = 0; l < kLanes; ++l) {
       const T a_re = a.re[l], a_im = a.im[l], b_re = b.re[l], b_im = b.im[l];
-      sum.re[l] = a_re + b_re, sum.im[l] = a_im + b_im;
-      put(difference, l, a_re - b_re, a_im - b_im, root_re, root_im);
+      out[0].re[l] = a_re + b_re, out[0].im[l] = a_im + b_im;
+      put<kTurn>(out[out_step], l, a_re - b_re, a_im - b_im, root_re, root_im);
     }
   }
 
+  template <bool kTurn>
   L21_INLINE void radix_four(const Pack<T>* in, Index in_step, Pack<T>* out, Index out_step, Index k) const {
     const Pack<T>&a = in[0], &b = in[in_step], &c = in[2 * in_step], &d = in[3 * in_step];
     const T re1 = roots_[k].real(), re2 = roots_[2 * k].real(), re3 = roots_[3 * k].real();
@@ -95,9 +100,9 @@ class LineFft {
       const T even_gap_re = a.re[l] - c.re[l], even_gap_im = a.im[l] - c.im[l];
       const T odd_gap_re = b.re[l] - d.re[l], odd_gap_im = b.im[l] - d.im[l];
       out[0].re[l] = even_re + odd_re, out[0].im[l] = even_im + odd_im;
-      put(out[out_step], l, even_gap_re + odd_gap_im, even_gap_im - odd_gap_re, re1, im1);
-      put(out[2 * out_step], l, even_re - odd_re, even_im - odd_im, re2, im2);
-      put(out[3 * out_step], l, even_gap_re - odd_gap_im, even_gap_im + odd_gap_re, re3, im3);
+      put<kTurn>(out[out_step], l, even_gap_re + odd_gap_im, even_gap_im - odd_gap_re, re1, im1);
+      put<kTurn>(out[2 * out_step], l, even_re - odd_re, even_im - odd_im, re2, im2);
+      put<kTurn>(out[3 * out_step], l, even_gap_re - odd_gap_im, even_gap_im + odd_gap_re, re3, im3);
     }
   }
 
@@ -132,32 +137,44 @@ class SliceStack {
   static constexpr Index kSlices = 2 * kLanes;
 
   // Rows are padded, since a stride that is a power of two would put a whole column in one set of the cache.
-  SliceStack(Index nx, Index ny) : pitch_(ny | 1), along_x_(nx), along_y_(ny), packs_(allocate_packs<T>(nx * pitch_)) {}
+  SliceStack(Index nx, Index ny)
+      : nx_(nx), ny_(ny), pitch_(ny | 1), along_x_(nx), along_y_(ny), packs_(allocate_packs<T>(nx * pitch_)) {}
 
   L21_INLINE Pack<T>& at(Index x, Index y) { return packs_[x * pitch_ + y]; }
-
-  // Copy one pixel's slices, or the `left` that the cube still has. A fixed size makes the usual case a few moves.
-  L21_INLINE void load(Index x, Index y, const T* pixel, Index left) {
-    if (left >= kSlices) {
-      std::memcpy(&at(x, y), pixel, sizeof(Pack<T>));
-    } else {
-      at(x, y) = {};
-      std::memcpy(&at(x, y), pixel, left * sizeof(T));
-    }
-  }
-  L21_INLINE void store(Index x, Index y, T* pixel, Index left) {
-    if (left >= kSlices) {
-      std::memcpy(pixel, &at(x, y), sizeof(Pack<T>));
-    } else {
-      std::memcpy(pixel, &at(x, y), left * sizeof(T));
-    }
-  }
-
-  L21_INLINE void transform_row(Index x) { along_y_(&at(x, 0), 1); }
   L21_INLINE void transform_column(Index y) { along_x_(&at(0, y), pitch_); }
 
+  // Copies slices in from a cube of depth nz that has `left` of them to go, and transforms along y.
+  L21_INLINE void read_rows(const T* pixel, Index nz, Index left) {
+    for (Index x = 0; x < nx_; ++x) {
+      for (Index y = 0; y < ny_; ++y, pixel += nz) {
+        if (left < kSlices) at(x, y) = {};
+        copy(at(x, y).re, pixel, left);
+        if (left > kLanes) copy(at(x, y).im, pixel + kLanes, left - kLanes);
+      }
+      along_y_(&at(x, 0), 1);
+    }
+  }
+
+  // Transforms along y and copies the slices out, the imaginary parts first if `kSwap`.
+  template <bool kSwap>
+  L21_INLINE void write_rows(T* pixel, Index nz, Index left) {
+    for (Index x = 0; x < nx_; ++x) {
+      along_y_(&at(x, 0), 1);
+      for (Index y = 0; y < ny_; ++y, pixel += nz) {
+        copy(pixel, kSwap ? at(x, y).im : at(x, y).re, left);
+        if (left > kLanes) copy(pixel + kLanes, kSwap ? at(x, y).re : at(x, y).im, left - kLanes);
+      }
+    }
+  }
+
  private:
-  Index pitch_;
+  static L21_INLINE void copy(T* target, const T* source, Index left) {
+    if (left < kLanes) return void(std::copy_n(source, left, target));
+#pragma omp simd
+    for (Index l = 0; l < kLanes; ++l) target[l] = source[l];
+  }
+
+  Index nx_, ny_, pitch_;
   LineFft<T> along_x_, along_y_;
   std::unique_ptr<Pack<T>[]> packs_;
 };

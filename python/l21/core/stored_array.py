@@ -44,6 +44,12 @@ class StoredArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype=dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(target, StoredArray) for target in options.get("out", ())):
+            raise InputError("an array in a file cannot be changed in place: np.array(...) gives a copy that can")
+        arrays = [np.asarray(value) if isinstance(value, StoredArray) else value for value in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __iter__(self) -> Iterator[Array]:
         return (self[row] for row in range(len(self)))
 

@@ -159,7 +159,7 @@ def _separator(lines: list[str]) -> str:
 def _split(line: str, separator: str) -> list[str]:
     """The cells of a line, without the empty ones at its end."""
     if separator == " ":
-        line = line.replace("\t", " ").strip()
+        line = re.sub(r"\t|(?<!\d)\s|\s(?!\d{3})", " ", line).strip()  # a no-break space may separate thousands
     cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     while cells and not cells[-1]:
         cells.pop()

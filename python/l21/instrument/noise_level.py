@@ -12,7 +12,7 @@ _ANISOTROPY = 0.05
 
 
 def measure_noise_level(cube: Array, box: Box, response: Response) -> tuple[float, float]:
-    """The rms of the cube's noise over the telescope's, and the error of that ratio's logarithm.
+    """The rms of the cube's noise over the telescope's, and the error of that ratio if it is near 1.
 
     On a shell of |k| the signal has one power, while the noise follows the uv coverage. So the fit is
     |mode|^2 = level^2 noise + signal(shell) beam^2, by maximum likelihood.
@@ -35,9 +35,9 @@ def measure_noise_level(cube: Array, box: Box, response: Response) -> tuple[floa
         beam_beam, beam_noise, beam_power = (np.bincount(shell, weights * beam * x) for x in (beam, noise, power))
         distinct = noise - (beam_noise / beam_beam)[shell] * beam  # the part of the noise that no signal can mimic
         information = np.sum(weights * distinct**2)
-        if information * variance**2 < 1:
+        if information * max(variance, 1) ** 2 < 1:
             return float(np.sqrt(variance)), np.inf
         variance = max(np.sum(weights * distinct * power) / information, variance / 10)
         signal = np.maximum((beam_power - variance * beam_noise) / beam_beam, 0)
     leakage = _ANISOTROPY * np.sum(weights * np.abs(distinct) * signal[shell] * beam) / information
-    return float(np.sqrt(variance)), float(np.hypot(information**-0.5, leakage) / variance / 2)
+    return float(np.sqrt(variance)), float(np.hypot(information**-0.5, leakage) / max(variance, 1) ** 0.5 / 2)

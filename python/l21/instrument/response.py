@@ -15,13 +15,9 @@ class Response:
     transfer: Array  # the beam, which multiplies the signal
     deviation: Array  # the rms noise in mK, beam included
 
-    def filter(self, cubes: Array) -> Array:
-        """Cubes (..., nx, ny, nz) as the telescope sees them without noise."""
-        import scipy.fft
-
-        visibilities = scipy.fft.rfft2(cubes, axes=(-3, -2))
-        visibilities *= self.transfer[:, : visibilities.shape[-2], None]
-        return np.asarray(scipy.fft.irfft2(visibilities, self.transfer.shape, axes=(-3, -2), overwrite_x=True))
+    def filter(self, cubes: Array, out: Array) -> None:
+        """Fill `out`, which may be `cubes` itself, with cubes (count, nx, ny, nz) as they are seen without noise."""
+        _native.filter_slices(self.transfer, cubes, out)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ LAYOUTS = ("ska-low-2016", "ska-low-aa4", "ska-low-aastar")
 MOST_STATIONS = 4096
 
 _EARTH_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3  # WGS84
-_COLUMN_NAMES = {
+_COLUMN_NAMES: dict[str, list[tuple[str, ...]]] = {
     "east-north-up": [("e", "east", "easting", "x"), ("n", "north", "northing", "y"), ("u", "up", "z", "height")],
     "longitude-latitude": [("lon", "long", "longitude"), ("lat", "latitude"), ("h", "height", "alt", "altitude")],
 }

@@ -99,7 +99,9 @@ class Telescope:
         filtered = np.empty(flat.shape, flat.dtype)
 
         def work(span: slice) -> None:
-            filtered[span] = response.filter(flat[span])
+            # A slice's mean is never observed. Taking most of it off first keeps a large one from leaking.
+            np.subtract(flat[span], flat[span, :1, :1], out=filtered[span])
+            response.filter(filtered[span], filtered[span])
 
         run_chunks(work, spans(len(flat), _CELLS_A_CHUNK // 8 // math.prod(box.cells)), threads)
         return filtered.reshape(values.shape)

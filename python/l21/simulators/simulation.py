@@ -55,8 +55,8 @@ def simulate(
     (2, 3, 32, 32, 32)
     """
     seed, precision = resolve_seed(seed), _check_dtype(dtype)
-    model = _build(simulator, box, redshifts, prior, precision, options)
-    points = _points(model.prior, count, theta, seed)
+    model = build_simulator(simulator, box, redshifts, prior, precision, options)
+    points = choose_points(model.prior, count, theta, seed)
     model.check(points)
     seeds = simulation_seeds(seed, len(points))
 
@@ -102,7 +102,7 @@ def simulation_seeds(seed: int, count: int) -> list[int]:
     return [(start + row * (stride | 1)) % _SEED_RANGE for row in range(count)]
 
 
-def _build(
+def build_simulator(
     simulator: Any, box: Box | None, redshifts: Any, prior: Prior | None, dtype: np.dtype[Any], options: dict[str, Any]
 ) -> Simulator:
     box = None if box is None else require_box(box)
@@ -121,7 +121,7 @@ def _build(
     return build(box, redshifts, prior, dtype, **options)
 
 
-def _points(prior: Prior, count: int | None, theta: ArrayLike | str | None, seed: int) -> Array:
+def choose_points(prior: Prior, count: int | None, theta: ArrayLike | str | None, seed: int) -> Array:
     if theta is None:
         if count is None:
             raise InputError("give count, the number of draws from the prior, or theta, the points to simulate")

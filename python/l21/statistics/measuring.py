@@ -47,6 +47,5 @@ def centred(cubes: Array, response: Response | None = None) -> Array:
     values = np.empty(cubes.shape)
     _native.remove_slice_means(np.ascontiguousarray(cubes), values)
     if response is not None:
-        for cube in values:
-            cube[...] = response.filter(cube)
+        response.filter(values, values)
     return values

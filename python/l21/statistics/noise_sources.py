@@ -33,7 +33,9 @@ class DrawnNoise:
     def blocks(self, simulations: int) -> list[Array]:
         """The simulations that share noise: few enough that the table holds thousands of distinct cubes."""
         shared = self.realisations - 1
-        size = min(simulations * shared // DISTINCT_CUBES, max(8, shared // 4)) if shared else 16
+        fewest = max(1, math.ceil((DISTINCT_CUBES - simulations) / max(1, shared)))
+        # With few realisations, preparing the signals is most of the work, and larger blocks would save little.
+        size = min(simulations // fewest, max(8, shared // 4)) if shared else 16
         # At random, or neighbours on a grid of parameters would share their noise.
         order = stream(self.seed, "noise blocks").permutation(simulations)
         return [np.sort(block) for block in _cut(order, size, self.box)]

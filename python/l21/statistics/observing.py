@@ -59,7 +59,7 @@ class Setup:
         return np.stack([cubes[index].data for index in np.argsort(found, kind="stable")[places]])
 
     def noise_levels(self, cubes: Array) -> list[tuple[float, float]]:
-        """At each redshift, the noise of one observation over the model's, and the error of its logarithm."""
+        """At each redshift, the noise of one observation over the model's, and its error."""
         if self.noise != "telescope" or self.telescope is None:
             return []
         responses = [self.telescope.response(self.box, redshift) for redshift in self.redshifts]
@@ -69,7 +69,7 @@ class Setup:
         """In words, if one observation's noise is plainly not the model's."""
         levels = self.noise_levels(cubes)
         allowed = self.telescope.uncertainty if self.telescope else 0
-        if all(abs(np.log(max(level, 1e-9))) <= np.hypot(4 * error, 3 * allowed) for level, error in levels):
+        if all(abs(level - 1) <= np.hypot(4.5 * error, 3 * allowed) for level, error in levels):
             return None
         found = ", ".join(f"{level:.3f} at z = {z:g}" for (level, _), z in zip(levels, self.redshifts, strict=True))
         return (

@@ -50,4 +50,4 @@ def _weight_polynomials(cells: int) -> Array:
     return np.ascontiguousarray(np.linalg.solve(powers, lmoment_weights(cells, 6)[1:, ranks].T).T)
 
 
-LMOMENTS = Statistic("lmoments", _lmoments, "ratios", _fused)
+LMOMENTS: Statistic = Statistic("lmoments", _lmoments, "ratios", _fused)

@@ -24,4 +24,4 @@ def _fused(signals: Array, box: Box) -> AddNoise:
     return add_noise
 
 
-MOMENTS = Statistic("moments", _moments, "moments", _fused)
+MOMENTS: Statistic = Statistic("moments", _moments, "moments", _fused)

@@ -63,4 +63,4 @@ def _mode_list(box: Box) -> tuple[Array, Array, Array, Array]:
     )
 
 
-POWER = Statistic("power", _power, "log", _fused)
+POWER: Statistic = Statistic("power", _power, "log", _fused)

@@ -1,0 +1,47 @@
+"""The `l21` program. Commands import what they need when they run, so that `--help` is quick."""
+
+import logging
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from l21 import __version__
+from l21.cli import importing, inferring, inspecting, steps, studies
+from l21.core.checks import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(studies.run)
+app.command()(studies.init)
+app.command()(steps.simulate)
+app.command("import")(importing.import_cubes)
+app.command()(steps.summarize)
+app.command()(steps.split)
+app.command()(steps.train)
+app.command()(inferring.infer)
+app.command()(steps.evaluate)
+app.command()(studies.report)
+app.command()(inspecting.info)
+
+
+@app.callback(invoke_without_command=True)
+def options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """From simulated 21 cm cubes to calibrated posteriors."""
+    if version:
+        print(f"l21 {__version__}")
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake gets one message and a non-zero exit, and no traceback."""
+    log = logging.getLogger("l21")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *rest, **more: log.warning("warning: %s", message)
+        try:
+            app(arguments, prog_name="l21")
+        except (InputError, OSError, MemoryError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(1)

@@ -1,0 +1,146 @@
+"""The command that takes an observation to its posterior."""
+
+import ast
+import csv
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+import l21
+from l21.cli.guards import Overwrite, Seed, Threads, require_new
+from l21.core.checks import Array, InputError
+
+_FILES = "What the files do not state"
+_OUTPUTS = ("posterior.h5", "corner.pdf", "intervals.csv")
+
+
+def infer(
+    model: Annotated[Path, Argument(help="The trained model.")],
+    cubes: Annotated[list[Path], Argument(help="A cube for each redshift, or one lightcone.")],
+    observed: Annotated[
+        bool | None, Option("--observed/--mock", help="Beam and noise are in the cubes, or are to be added. Needed.")
+    ] = None,
+    out: Annotated[Path, Option(help="The folder for the posterior, its corner plot and its intervals.")] = Path(
+        "posterior"
+    ),
+    downsample: Annotated[bool, Option("--downsample", help="Average finer cubes onto the model's grid.")] = False,
+    likelihood: Annotated[
+        str | None, Option(help="Multiply in file.py:function, a log-likelihood (n, parameters) -> (n,).")
+    ] = None,
+    statistic: Annotated[list[str] | None, Option(help="file.py:function, for each statistic of your own.")] = None,
+    noise: Annotated[str | None, Option(help="For --mock with a model trained on a bank: noise_z={z}.npy.")] = None,
+    any_noise_level: Annotated[
+        bool, Option("--any-noise-level", help="Go on if the noise is not the model's.")
+    ] = False,
+    redshifts: Annotated[str | None, Option(help="In the files' order, as 8.18,10.32.", rich_help_panel=_FILES)] = None,
+    size: Annotated[str | None, Option(help="The box: 200 (Mpc/h) or 300Mpc.", rich_help_panel=_FILES)] = None,
+    unit: Annotated[str | None, Option(help="mK, K, Jy/beam, ...", rich_help_panel=_FILES)] = None,
+    read: Annotated[
+        list[str] | None, Option(help="Any keyword of l21.read_cube, as dtype=float32.", rich_help_panel=_FILES)
+    ] = None,
+    draws: Annotated[int, Option(help="From the posterior.")] = 4000,
+    seed: Seed = 1,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Infer the parameters of an observed or mock signal. For a model of plain features, give one text file of x."""
+    from l21.study.user_code import load_function
+
+    for name in _OUTPUTS:
+        require_new(out / name, overwrite)
+    trained = l21.Model.load(model)
+    options = {"extra_log_likelihood": load_function(likelihood)} if likelihood else {}
+    if "summary" in trained.settings:
+        if observed is None:
+            raise InputError("say --observed if beam and noise are in the cubes already, or --mock to have them added")
+        keywords = _keywords(read or []) | {key: value for key, value in {"size": size, "unit": unit}.items() if value}
+        given = _read_cubes(trained, cubes, redshifts, keywords | _grid(trained, downsample))
+        if observed:
+            _check_noise_level(trained, given, any_noise_level)
+        bank = None if noise is None else l21.read_noise(noise, trained.settings["summary"]["redshifts"], **keywords)
+        added = None if bank is None else bank[seed % len(bank)]
+        own = [load_function(name) for name in statistic or []]
+        x = l21.features(
+            given, like=trained, observed=observed, seed=seed, noise=added, statistics=own, check_noise=False
+        )
+    else:
+        x = _read_features(cubes)
+    posterior = trained.infer(x, draws=draws, seed=seed, threads=threads, **options)
+    posterior.settings["observation"] = {
+        "files": [str(path) for path in cubes],
+        "observed": observed,
+        "likelihood": likelihood,
+    }
+    _write(posterior, out)
+    print(f"{posterior.summary()}\nWrote {', '.join(_OUTPUTS)} in {out}")
+
+
+def _keywords(pairs: list[str]) -> dict[str, Any]:
+    keywords = {}
+    for pair in pairs:
+        key, _, value = pair.partition("=")
+        if not value:
+            raise InputError(f"--read takes KEY=VALUE, such as dtype=float32, got {pair!r}")
+        try:
+            keywords[key.replace("-", "_")] = ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            keywords[key.replace("-", "_")] = value
+    return keywords
+
+
+def _grid(model: Any, downsample: bool) -> dict[str, Any]:
+    return {"cells": model.settings["summary"]["box"]["cells"]} if downsample else {}
+
+
+def _read_cubes(model: Any, paths: list[Path], redshifts: str | None, keywords: dict[str, Any]) -> Array:
+    """(redshifts, nx, ny, nz) in the model's order."""
+    from l21.cli.importing import _numbers as numbers
+    from l21.statistics.observing import Setup
+
+    places = [None] * len(paths) if redshifts is None else np.atleast_1d(numbers("--redshifts", redshifts, float))
+    if len(paths) not in (1, len(places)):
+        raise InputError(f"--redshifts gives {len(places)} for {len(paths)} files")
+    paths = paths * (len(places) // len(paths))
+    cubes = [l21.read_cube(path, redshift=z, **keywords) for path, z in zip(paths, places, strict=True)]
+    for path, cube in zip(paths, cubes, strict=True):
+        if cube.redshift is None:
+            raise InputError(f"{path} does not state its redshift: give --redshifts, in the order of the files")
+    if len(set(paths)) < len(paths) and any(np.array_equal(cubes[0].data, cube.data) for cube in cubes[1:]):
+        raise InputError(f"{paths[0]} is not a lightcone, so it cannot stand for several redshifts")
+    return Setup.of(model).stack(cubes)
+
+
+def _check_noise_level(model: Any, cubes: Array, go_on: bool) -> None:
+    from l21.statistics.observing import Setup
+
+    setup, log = Setup.of(model), logging.getLogger("l21")
+    mismatch = setup.noise_mismatch(cubes)
+    if mismatch and not go_on:
+        raise InputError(f"{mismatch}; --any-noise-level goes on all the same")
+    levels = [f"{level:.3f} ± {error:.3f}" for level, error in setup.noise_levels(cubes) if np.isfinite(error)]
+    log.info(f"Noise level over the model's: {', '.join(levels)}" if levels else "The noise level was not checked")
+
+
+def _read_features(paths: list[Path]) -> Array:
+    from l21.core.text_table import read_text_table
+
+    if len(paths) > 1:
+        raise InputError(f"this model was not trained on cubes, so it takes one file of features, got {len(paths)}")
+    return np.ravel(np.load(paths[0]) if paths[0].suffix == ".npy" else read_text_table(paths[0]).numbers)
+
+
+def _write(posterior: Any, out: Path) -> None:
+    from l21.core.storage import replacing
+
+    posterior_file, corner_file, intervals_file = (out / name for name in _OUTPUTS)
+    posterior.save(posterior_file)
+    l21.plots.save(l21.plots.corner(posterior), corner_file)
+    inner, outer = posterior.intervals(0.68)[0], posterior.intervals(0.95)[0]
+    with replacing(intervals_file) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(["parameter", "median", "low_68", "high_68", "low_95", "high_95"])
+        rows = np.column_stack([inner[:, 1], inner[:, ::2], outer[:, ::2]]).tolist()
+        table.writerows([name, *row] for name, row in zip(posterior.names, rows, strict=True))

@@ -1,0 +1,151 @@
+"""One command for each step of a study, from file to file."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import l21
+from l21.cli.guards import Overwrite, Seed, Threads, require_new
+
+Out = Annotated[Path, Option("--out", help="The file to write.")]
+StudyFile = Annotated[Path | None, Option("--study", help="Take the settings from a study file; options go first.")]
+StudySeed = Annotated[int | None, Option("--seed", help="The seed of every random draw: 1, or the study's.")]
+Statistics = Annotated[list[str] | None, Option("--statistic", "-s", help="A statistic to use; repeat it for more.")]
+
+
+def simulate(
+    out: Out,
+    simulator: Annotated[
+        str | None, Argument(help='"semi-numerical" (default), "21cmfast" or file.py:function.')
+    ] = None,
+    count: Annotated[int | None, Option(help="Draws from the prior.")] = None,
+    theta: Annotated[str | None, Option(help='"loreli-grid" or "loreli-interior", in place of --count.')] = None,
+    size: Annotated[float | None, Option(help="The box's side in Mpc/h: 200.")] = None,
+    cells: Annotated[int | None, Option(help="Cells along a side: 32.")] = None,
+    redshift: Annotated[list[float] | None, Option(help="Repeat it for each: 8.18, 10.32 and 12.06.")] = None,
+    shared_field: Annotated[bool | None, Option(help="One density field for all redshifts: no.")] = None,
+    study: StudyFile = None,
+    seed: StudySeed = None,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a simulator, and write a suite."""
+    from l21.study.steps import Simulating
+
+    require_new(out, overwrite)
+    section: dict[str, Any] = {"simulator": simulator, "count": count, "theta": theta, "size": size, "cells": cells}
+    section |= {"redshifts": redshift, "shared_field": shared_field}
+    chosen = _study(study, {"simulate": section, "seed": seed, "threads": threads})
+    _wrote(out, Simulating(chosen, chosen.simulate).run(out))
+
+
+def summarize(
+    suite: Annotated[Path, Argument(help="The suite of cubes.")],
+    out: Out,
+    statistic: Statistics = None,
+    realisations: Annotated[int | None, Option(help="Of the noise, for each simulation: 1000.")] = None,
+    layout: Annotated[str | None, Option(help='"ska-low-2016", "ska-low-aa4", "ska-low-aastar" or a file.')] = None,
+    hours: Annotated[float | None, Option(help="Of observation: 100.")] = None,
+    beam: Annotated[float | None, Option(help="FWHM in arcmin: 6.")] = None,
+    sefd: Annotated[Path | None, Option(help="A table of MHz and Jy.")] = None,
+    uncertainty: Annotated[float | None, Option(help="The fractional error of the noise level: 0.")] = None,
+    study: StudyFile = None,
+    seed: StudySeed = None,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add noise to a suite, and write a table of its statistics: by default power, lmoments and moments."""
+    from l21.study.schema import PAPER_SETS
+    from l21.study.steps import Summarizing
+
+    require_new(out, overwrite)
+    cubes = l21.Suite.load(suite)
+    layout = str(Path(layout).absolute()) if layout and Path(layout).is_file() else layout
+    telescope = {"layout": layout, "hours": hours, "beam": beam, "uncertainty": uncertainty}
+    options = {"telescope": telescope | {"sefd": sefd and sefd.absolute()}, "summarize": {"realisations": realisations}}
+    chosen = _study(study, {"suite": str(suite), "seed": seed, "threads": threads, **options})
+    names = statistic or list(dict.fromkeys(name for names in chosen.train.sets or PAPER_SETS for name in names))
+    _wrote(out, Summarizing(chosen, names, cubes.box, cubes.redshifts).run(cubes, out))
+
+
+def split(
+    file: Annotated[Path, Argument(help="A suite or a table.")],
+    rest_out: Annotated[Path, Argument(help="The file for the simulations to train on.")],
+    test_out: Annotated[Path, Argument(help="The file for those held out.")],
+    test: Annotated[float, Option(help="The share to hold out, or the number.")] = 0.1,
+    seed: Seed = 1,
+    overwrite: Overwrite = False,
+) -> None:
+    """Hold simulations out for testing."""
+    record, outs = l21.load(file), (rest_out, test_out)
+    if not hasattr(record, "split"):
+        raise l21.InputError(f"{file} is not a suite or a table")
+    if len({path.resolve() for path in (file, *outs)}) < 3:
+        raise l21.InputError("the file and its two parts need three different names")
+    for out in outs:
+        require_new(out, overwrite)
+    for out, part in zip(outs, record.split(int(test) if test >= 1 else test, seed), strict=True):
+        part.save(out)
+        _wrote(out, part)
+
+
+def train(
+    table: Annotated[Path, Argument(help="The table of statistics.")],
+    out: Out,
+    statistic: Statistics = None,
+    members: Annotated[int | None, Option(help="Networks in the ensemble: 5.")] = None,
+    components: Annotated[int | None, Option(help="Of the Gaussian mixture: 2.")] = None,
+    steps: Annotated[int | None, Option(help="Of training; by default set from the size of the table.")] = None,
+    preset: Annotated[str | None, Option(help='"paper" for its own scalings, network and schedule.')] = None,
+    independent_redshifts: Annotated[bool, Option(help="Learn no correlations between redshifts.")] = False,
+    seed: Seed = 1,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a likelihood on a table's statistics, by default all of them together."""
+    require_new(out, overwrite)
+    options = _given({"members": members, "components": components, "steps": steps, "preset": preset})
+    groups = "redshifts" if independent_redshifts else None
+    model = l21.train(l21.Table.load(table), statistic, groups=groups, seed=seed, threads=threads, **options)
+    model.save(out)
+    _wrote(out, model)
+
+
+def evaluate(
+    model: Annotated[Path, Argument(help="The trained model.")],
+    table: Annotated[Path, Argument(help="A table of simulations that it was not trained on.")],
+    out: Out,
+    cases: Annotated[int | None, Option(help="At most this many simulations.")] = None,
+    draws: Annotated[int, Option(help="From each posterior.")] = 1000,
+    seed: Seed = 1,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Infer on test simulations, and check the posteriors' calibration."""
+    require_new(out, overwrite)
+    options: dict[str, Any] = {"cases": cases, "draws": draws, "seed": seed, "threads": threads}
+    evaluation = l21.evaluate(l21.Model.load(model), l21.Table.load(table), **options)
+    evaluation.save(out)
+    print(f"{evaluation}\nWrote {out}")
+
+
+def _study(path: Path | None, options: dict[str, Any]) -> Any:
+    """The study file, if any, with the command's own source and options in place of the file's."""
+    from l21.study.reading import make_study, read_keys
+
+    keys = {} if path is None else read_keys(path)
+    keys = {key: value for key, value in keys.items() if key not in ("suite", "table", "evaluate")}
+    if "suite" in options:
+        keys.pop("simulate", None)
+    for key, value in _given(options).items():
+        keys[key] = keys.get(key, {}) | _given(value) if isinstance(value, dict) else value
+    return make_study(keys) if path is None else make_study(keys, path.absolute().parent, str(path))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _wrote(out: Path, record: object) -> None:
+    print(f"Wrote {out}: {repr(record).strip('<>')}")

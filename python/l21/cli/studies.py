@@ -1,0 +1,101 @@
+"""The commands for a whole study: run, init and report."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from l21.cli.guards import Overwrite, Threads, require_new
+from l21.core.checks import InputError
+
+Folder = Annotated[Path, Option("--out", help="The folder for the results.")]
+
+
+def run(
+    study: Annotated[
+        Path | None, Argument(help="A study file, or a suite or table to study with the defaults.")
+    ] = None,
+    out: Folder = Path("results"),
+    threads: Threads = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Do everything, from cubes to the report. With no file, run the built-in demonstration."""
+    import tomllib
+
+    import h5py
+
+    from l21.core.chunks import thread_count
+    from l21.core.storage import open_record, record_kind
+    from l21.study import chain, reading
+
+    if study is None:
+        chosen = reading.make_study(tomllib.loads(reading.packaged("demo.toml")))
+    elif study.suffix in (".h5", ".hdf5") or h5py.is_hdf5(study):
+        with open_record(study) as file:
+            chosen = reading.make_study({"table" if record_kind(file) == "table" else "suite": str(study)})
+    else:
+        chosen = reading.read_study(study)
+    if threads is not None:
+        chosen = chosen.model_copy(update={"threads": thread_count(threads)})
+    _conclude(chain.run(chosen, out, overwrite=overwrite), out)
+
+
+def init(
+    study: Annotated[Path, Argument(help="The file to write.")] = Path("study.toml"),
+    suite: Annotated[Path | None, Option(help="The suite to study.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a study file with every key explained."""
+    import os
+
+    from l21.core.storage import replacing
+    from l21.study.reading import packaged
+
+    require_new(study, overwrite)
+    text = packaged("template.toml")
+    if suite is not None:
+        text = text.replace('"suite.h5"', json.dumps(os.path.relpath(suite, study.parent), ensure_ascii=False), 1)
+    with replacing(study) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+    print(f"Wrote {study}. Next: l21 run {study} --out results")
+
+
+def report(
+    files: Annotated[list[Path], Argument(help="Evaluations; also their models and the suite, for more figures.")],
+    out: Folder = Path("results"),
+    parameter: Annotated[list[str] | None, Option(help="Take volumes over this parameter; repeat it.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare evaluations, and write the report."""
+    import l21
+    from l21.study.publishing import publish
+    from l21.study.workspace import Workspace
+
+    evaluations, histories, suite = {}, {}, None
+    for path in files:
+        record = l21.load(path)
+        if isinstance(record, l21.Evaluation):
+            label = " + ".join(record.statistics)
+            evaluations[label if label and label not in evaluations else str(path)] = record
+        elif isinstance(record, l21.Model):
+            histories[" + ".join(record.statistics)] = record.history
+        elif isinstance(record, l21.Suite):
+            suite = record
+        else:
+            raise InputError(f"{path} is not an evaluation, a model or a suite")
+    if not evaluations:
+        raise InputError("a report needs at least one evaluation, which `l21 evaluate` writes")
+    comparison, settings = l21.compare(evaluations, parameter), next(iter(evaluations.values())).settings
+    trainings = {label: evaluation.settings.get("training", {}) for label, evaluation in evaluations.items()}
+    with Workspace.open(out, overwrite) as workspace:
+        contents: dict[str, Any] = {"histories": histories, "suite": suite}
+        publish(workspace, evaluations, comparison, settings=settings | {"training": trainings}, **contents)
+    _conclude(comparison, out)
+
+
+def _conclude(comparison: object, out: Path) -> None:
+    import rich
+
+    rich.print(comparison)
+    print(f"\nThe report is {out / 'report.html'}")

@@ -1,0 +1,143 @@
+"""A study from end to end: each stage writes one file, and is skipped if that file is current."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from l21.core.room import require_room
+from l21.core.storage import PathLike
+from l21.core.table import Table
+from l21.cubes.suite import Suite
+from l21.diagnostics.bootstrap import Estimate
+from l21.diagnostics.comparison import Comparison, compare
+from l21.diagnostics.cross_validation import cross_validate
+from l21.diagnostics.evaluation import Evaluation, evaluate
+from l21.diagnostics.learning import LearningCurve, learning_curve
+from l21.estimators.model import Model
+from l21.estimators.training import train
+from l21.study.plan import Plan, StatisticSet
+from l21.study.publishing import publish, write_json
+from l21.study.reading import read_study
+from l21.study.schema import Study
+from l21.study.steps import Simulating
+from l21.study.workspace import Workspace, stamp
+
+log = logging.getLogger("l21")
+
+
+def run(study: PathLike | Study, out: PathLike, *, overwrite: bool = False) -> Comparison:
+    """Do all that a study file says, and leave report.html, results.json and each stage's file in the folder `out`.
+
+    A second run into the same folder redoes only the stages whose settings or inputs have changed.
+    """
+    plan = Plan(study if isinstance(study, Study) else read_study(study))
+    sizes = plan.file_sizes()
+    missing = sum(size for name, size in sizes.items() if not (Path(out) / name).exists())
+    require_room("this study's files", missing, out, remedy="ask for fewer simulations or realisations")
+    require_room("the posteriors", len(plan.sets) * plan.posterior_bytes, remedy="ask for fewer draws")
+    with Workspace.open(out, overwrite) as workspace:
+        models = [f"model-{chosen.stem}.h5" for chosen in plan.sets]
+        workspace.require_free(*sizes, *models, "report.html", "results.json")
+        return _Chain(plan, workspace).run()
+
+
+class _Chain:
+    """A file's recipe holds the stamps of the files that it is made from, so a change passes down the chain."""
+
+    def __init__(self, plan: Plan, workspace: Workspace) -> None:
+        self.plan, self.study, self.workspace = plan, plan.study, workspace
+        self.common: dict[str, Any] = {"seed": self.study.seed, "threads": self.study.threads}
+        self.suite: Suite | None = None
+        self.test: Any = None  # a Table, unless the plan is to cross-validate
+        table_path = self.study.table or self._summarized(plan.source, self.study.suite, "")
+        self.table, self.inputs = Table.load(table_path), [stamp(table_path), plan.held_out, self.study.seed]
+        self.test_inputs: list[Any] = [plan.folds, self.study.evaluate.draws]
+        if plan.test_source is not None:
+            test_path = self._summarized(plan.test_source, self.study.evaluate.test_suite, "test-")
+            self.test = Table.load(test_path)
+            self.test_inputs.append(stamp(test_path))
+        elif plan.held_out is not None:
+            self.table, self.test = self.table.split(plan.held_out, self.study.seed)
+
+    def run(self) -> Comparison:
+        histories, evaluations, settings = {}, {}, {}
+        for chosen in self.plan.sets:
+            model_path = self._trained(chosen)
+            model = Model.load(model_path)
+            evaluations[chosen.label] = Evaluation.load(self._evaluated(chosen, model, model_path))
+            histories[chosen.label], settings[chosen.label] = model.history, model.settings["training"]
+        comparison = compare(evaluations, self.study.evaluate.parameters)
+        curve = self._learning_curve(evaluations[comparison.ranking[0]]) if self.plan.learning_curve else None
+        log.info("Writing the report")
+        summarizing, first = self.plan.summarizing, next(iter(evaluations.values()))
+        publish(
+            self.workspace,
+            evaluations,
+            comparison,
+            settings=first.settings | {"training": settings},
+            histories=histories,
+            suite=self.suite,
+            observed=summarizing.example(self.suite) if summarizing and self.suite else None,
+            learning_curve=curve,
+        )
+        return comparison
+
+    def _summarized(self, source: Any, path: Path | None, prefix: str) -> Path:
+        if isinstance(source, Simulating):
+            path = self._stage(f"Simulating {len(source)} boxes", f"{prefix}suite.h5", source.recipe, source.run)
+        summarizing = self.plan.summarizing
+        assert path is not None and summarizing is not None  # the plan has both unless it starts from a table
+        suite = Suite.load(path)
+        self.suite = self.suite or suite
+        return self._stage(
+            f"Summarising {len(suite)} simulations",
+            f"{prefix}table.h5",
+            [path.resolve(), stamp(path), summarizing.recipe],
+            lambda out: summarizing.run(suite, out, for_testing=bool(prefix)),
+        )
+
+    def _trained(self, chosen: StatisticSet) -> Path:
+        return self._stage(
+            f"Training on {chosen.label}",
+            f"model-{chosen.stem}.h5",
+            [self.inputs, chosen.names, self.plan.training],
+            lambda out: train(self.table, chosen.names, **self.common, **self.plan.training).save(out),
+        )
+
+    def _evaluated(self, chosen: StatisticSet, model: Model, model_path: Path) -> Path:
+        options = self.common | {"draws": self.study.evaluate.draws}
+
+        def make(out: Path) -> None:
+            if self.plan.folds:
+                training = self.plan.training
+                cross_validate(self.table, chosen.names, folds=self.plan.folds, **options, **training).save(out)
+            else:
+                evaluate(model, self.test, **options).save(out)
+
+        doing = f"Cross-validating {chosen.label}" if self.test is None else f"Testing on {len(self.test)} cases"
+        return self._stage(doing, f"evaluation-{chosen.stem}.h5", [stamp(model_path), self.test_inputs], make)
+
+    def _learning_curve(self, best: Evaluation) -> LearningCurve:
+        def make(out: Path) -> None:
+            options = {"test": self.test or 0.2, **self.common, **self.plan.training}
+            write_json(out, asdict(learning_curve(self.table, best.statistics, **options)))
+
+        recipe = [self.inputs, self.test_inputs, best.statistics, self.plan.training]
+        path = self._stage("Measuring the learning curve", "learning-curve.json", recipe, make)
+        kept = json.loads(path.read_text(encoding="utf-8"))
+        estimates = {"gain": Estimate(**kept["gain"]), "information": [Estimate(**x) for x in kept["information"]]}
+        return LearningCurve(**kept | estimates)
+
+    def _stage(self, doing: str, name: str, recipe: object, make: Callable[[Path], object]) -> Path:
+        if self.workspace.is_current(name, recipe):
+            log.info("%s is up to date", name)
+            return self.workspace.folder / name
+        log.info("%s", doing)
+        start = time.perf_counter()
+        path = self.workspace.stage(name, recipe, make)
+        log.info("  %s (%.1f s)", name, time.perf_counter() - start)
+        return path

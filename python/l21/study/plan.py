@@ -1,0 +1,115 @@
+"""What a study will do, worked out and checked before any of it starts."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from l21.core.checks import InputError
+from l21.core.splitting import split_simulations
+from l21.core.table import Table
+from l21.cubes.suite import Suite
+from l21.diagnostics.comparison import chosen_parameters
+from l21.study.schema import PAPER_SETS, Study
+from l21.study.steps import Simulating, Summarizing
+
+# Below this many simulations, a held-out tenth is too few cases to judge calibration on.
+SMALL_SUITE = 3000
+_FEWEST_SIMULATIONS = 15
+
+
+@dataclass(frozen=True)
+class StatisticSet:
+    """The statistics of one model. `stem` names its files."""
+
+    names: list[str]
+    stem: str
+
+    @property
+    def label(self) -> str:
+        return " + ".join(self.names)
+
+
+class Plan:
+    """`source` and `test_source` are what is given, or the step that will make it."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, testing = study, study.evaluate
+        self.source: Table | Suite | Simulating
+        self.test_source: Suite | Simulating | None = None
+        self.summarizing: Summarizing | None = None
+        if study.table:
+            self.source = Table.load(study.table)
+            self.sets = _sets(study.train.sets or _default_sets(self.source.names))
+            for chosen in self.sets:
+                self.source.check_names(chosen.names)
+        else:
+            self.source = Simulating(study, study.simulate) if study.simulate else Suite.load(study.suite or "")
+            self.sets = _sets(study.train.sets or PAPER_SETS)
+            names = list(dict.fromkeys(name for chosen in self.sets for name in chosen.names))
+            self.summarizing = Summarizing(study, names, self.source.box, self.source.redshifts)
+            if study.simulate and testing.fresh:
+                self.test_source = Simulating(study, study.simulate, testing.fresh)
+            elif testing.test_suite:
+                self.test_source = _require_alike(Suite.load(testing.test_suite), self.source)
+
+        count = len(self.source)
+        if count < _FEWEST_SIMULATIONS:
+            raise InputError(f"a study needs at least {_FEWEST_SIMULATIONS} simulations, got {count}")
+        chosen_parameters(testing.parameters, self.source.prior.names)
+        undecided = self.test_source is None and testing.test is None and testing.folds is None
+        self.folds = 5 if undecided and count < SMALL_SUITE else testing.folds
+        self.held_out = 0.1 if undecided and count >= SMALL_SUITE else testing.test
+        if self.held_out is not None:
+            split_simulations(count, self.held_out, study.seed)
+        if self.folds is not None and self.folds > count:
+            raise InputError(f"{count} simulations cannot be cut into {self.folds} folds")
+        by_default = self.folds is not None and count >= 100
+        self.learning_curve = by_default if testing.learning_curve is None else testing.learning_curve
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """The options of `train`."""
+        section = self.study.train
+        options = section.model_dump(exclude={"sets", "independent_redshifts"}, exclude_none=True)
+        return options | ({"groups": "redshifts"} if section.independent_redshifts else {})
+
+    def file_sizes(self) -> dict[str, int]:
+        """Roughly the bytes of each large file that the run writes."""
+        sizes = {}
+        for name, source in (("suite.h5", self.source), ("test-suite.h5", self.test_source)):
+            if isinstance(source, Simulating):
+                sizes[name] = source.nbytes
+        if self.summarizing:
+            sizes["table.h5"] = len(self.source) * self.summarizing.bytes_a_simulation
+        return sizes | {f"evaluation-{chosen.stem}.h5": self.posterior_bytes for chosen in self.sets}
+
+    @property
+    def posterior_bytes(self) -> int:
+        """Of one set's posteriors."""
+        cases = len(self.test_source or self.source)
+        if self.held_out is not None:
+            cases = len(split_simulations(cases, self.held_out, self.study.seed)[1])
+        return 8 * cases * self.study.evaluate.draws * (len(self.source.prior.names) + 1)
+
+
+def _default_sets(names: list[str]) -> list[list[str]]:
+    """The paper's, if the table has its statistics. Otherwise each alone, and all together."""
+    if set(names) == {name for chosen in PAPER_SETS for name in chosen}:
+        return PAPER_SETS
+    return [[name] for name in names] + ([names] if len(names) > 1 else [])
+
+
+def _sets(lists: list[list[str]]) -> list[StatisticSet]:
+    if len({frozenset(names) for names in lists}) < len(lists) or any(len(set(x)) < len(x) for x in lists):
+        raise InputError(f"train.sets must name each set, and each statistic in a set, only once: got {lists}")
+    stems = ["+".join(re.sub(r"[^\w-]", "_", name) for name in names)[:100] for names in lists]
+    if len({stem.casefold() for stem in stems}) < len(stems):
+        stems = [f"{index}-{stem}" for index, stem in enumerate(stems)]
+    return [StatisticSet(names, stem) for names, stem in zip(lists, stems, strict=True)]
+
+
+def _require_alike(test: Suite, source: Suite | Simulating) -> Suite:
+    found, needed = ((one.prior.names, one.redshifts.round(2).tolist()) for one in (test, source))
+    if found != needed or not test.box.matches(source.box):
+        raise InputError(f"test_suite must have {needed} in {source.box}, got {found} in {test.box}")
+    return test

@@ -1,0 +1,60 @@
+"""The results of a comparison, as a page, figures and JSON."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from l21 import __version__
+from l21.core.storage import Settings, replacing, to_json
+from l21.diagnostics.comparison import Comparison
+from l21.diagnostics.evaluation import Evaluation
+from l21.diagnostics.learning import LearningCurve
+from l21.report.page import write_report
+from l21.study.workspace import Workspace
+
+
+def publish(
+    workspace: Workspace,
+    evaluations: Mapping[str, Evaluation],
+    comparison: Comparison,
+    *,
+    settings: Settings,
+    learning_curve: LearningCurve | None = None,
+    **contents: Any,
+) -> None:
+    """Write report.html, its figures and results.json. `contents` go to `write_report`."""
+    notes = _notes(settings)
+    results = comparison.describe() | {"notes": notes, "settings": settings, "l21_version": __version__}
+    results["learning_curve"] = learning_curve and learning_curve.describe()
+    with tempfile.TemporaryDirectory(dir=workspace.folder, prefix=".report-") as draft:
+        contents |= {"comparison": comparison, "learning_curve": learning_curve, "settings": settings, "notes": notes}
+        write_report(draft, evaluations, **contents)
+        write_json(Path(draft) / "results.json", results)
+        workspace.adopt(sorted(Path(draft).iterdir()))
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(to_json(value, indent=1) + "\n", encoding="utf-8")
+
+
+def _notes(settings: Settings) -> list[str]:
+    """What a reader should know of how the simulations were made."""
+    notes = list(settings.get("import", {}).get("notes", []))
+    simulation, summary = settings.get("simulation", {}), settings.get("summary", {})
+    if simulation.get("simulator") == "semi-numerical":
+        notes.append("The simulations come from l21's semi-numerical model, an approximation. It is not LICORICE.")
+    if summary.get("noise") == "bank":
+        notes.append(
+            f"Training and testing share one bank of {summary['realisations']} noise cubes. "
+            "With fewer than a few thousand, posteriors are narrower than fresh noise would allow."
+        )
+    trainings = [entry for entry in settings.get("training", {}).values() if isinstance(entry, dict)]
+    joint = not any(entry.get("groups") for entry in [settings.get("training", {}), *trainings])
+    if joint and len(summary.get("redshifts", [])) > 1 and simulation.get("shared_field", True):
+        notes.append(
+            "If a simulation's redshifts share one density field, the models learn correlations between them that "
+            "the sky does not have. For real data, train with independent_redshifts = true."
+        )
+    return notes

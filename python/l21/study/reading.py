@@ -1,0 +1,90 @@
+"""From a study file to a checked Study, with each mistake named."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from l21.core.checks import InputError, unknown_name
+from l21.core.storage import PathLike
+from l21.study.schema import Section, Study
+
+
+def packaged(name: str) -> str:
+    """The text of "template.toml" or "demo.toml"."""
+    return (resources.files("l21.study") / name).read_text(encoding="utf-8")
+
+
+def read_study(path: PathLike) -> Study:
+    """The study in a TOML file. Its paths are relative to that file."""
+    return make_study(read_keys(path), Path(path).absolute().parent, str(path))
+
+
+def read_keys(path: PathLike) -> dict[str, Any]:
+    """A TOML file's keys, not yet checked."""
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def make_study(keys: Mapping[str, Any], folder: Path | None = None, source: str = "the options") -> Study:
+    """The study that a file's keys describe."""
+    folder = Path.cwd() if folder is None else folder
+    if "folder" in keys:
+        raise InputError(f"{source}: {_unknown_key(('folder',))}")
+    try:
+        return Study.model_validate({**keys, "folder": folder}, context={"folder": folder})
+    except ValidationError as error:
+        problems = dict(reversed([_in_words(problem) for problem in error.errors()]))  # the first for each key
+        raise InputError("\n".join(f"{source}: {words}" for words in reversed(problems.values()))) from None
+
+
+def _in_words(problem: Mapping[str, Any]) -> tuple[str, str]:
+    """A key, and what is wrong with it."""
+    place = problem["loc"]
+    key = ".".join(_own_keys(place))
+    if problem["type"] == "extra_forbidden":
+        return str(place), _unknown_key(place)
+    if problem["type"] == "value_error":
+        return key, f"{f'[{key}]: ' if key else ''}{problem['ctx']['error']}"
+    expected = "be a [section]" if problem["type"] == "model_type" else problem["msg"].removeprefix("Input should ")
+    if problem["type"] == "missing":
+        return key, f"{key} is missing"
+    return key, f"{key} should {expected}, got {problem['input']!r}".replace("should List should", "should")
+
+
+def _unknown_key(place: tuple[str | int, ...]) -> str:
+    *path, name = (part for part in place if isinstance(part, str))
+    known = [key for key in _keys(Study) if key != ("folder",)]
+    here = [key[-1] for key in known if list(key[:-1]) == path]
+    elsewhere = [key for key in known if key[-1] == name]
+    if not elsewhere and not difflib.get_close_matches(name, here):
+        elsewhere = [key for key in known if difflib.get_close_matches(name, key[-1:], cutoff=0.8)]
+    if elsewhere:
+        *section, right = elsewhere[0]
+        home = f"under [{'.'.join(section)}]" if section else "at the top, above every [section]"
+        return f"{'.'.join([*path, name])} is not a key, but {right!r} is one {home}"
+    return str(unknown_name(f"key in [{'.'.join(path)}]:" if path else "key", name, here))
+
+
+def _keys(section: type[Section], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Every key, after the sections that it is in."""
+    for name, field in section.model_fields.items():
+        kinds = (field.annotation, *get_args(field.annotation))
+        inner = [kind for kind in kinds if isinstance(kind, type) and Section in kind.__mro__]
+        yield (*path, name)
+        if inner:
+            yield from _keys(inner[0], (*path, name))
+
+
+def _own_keys(place: tuple[str | int, ...]) -> tuple[str, ...]:
+    """A problem's place, without the indices and the names of types that pydantic adds to it."""
+    names = tuple(part for part in place if isinstance(part, str))
+    return max((key for key in _keys(Study) if names[: len(key)] == key), key=len, default=())

@@ -1,0 +1,126 @@
+"""The keys of a study file, their types and their defaults. template.toml explains each."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+
+
+def _beside_study(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or {}).get("folder", Path.cwd()) / path.expanduser()
+
+
+StudyPath = Annotated[Path, Field(strict=False), AfterValidator(_beside_study)]
+Count = Annotated[int, Field(ge=1)]
+
+PAPER_SETS = [["power"], ["lmoments"], ["moments"], ["power", "lmoments"]]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    def _at_most_one(self, *keys: str) -> list[str]:
+        given = [key for key in keys if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")
+        return given
+
+
+class Constraint(Section):
+    weights: dict[str, float]
+    low: float | None = None
+    high: float | None = None
+
+
+class Simulate(Section):
+    simulator: str = "semi-numerical"
+    count: Count | None = None
+    theta: str | None = None
+    size: float | list[float] = 200.0
+    cells: int | list[int] = 32
+    h: float = 0.678
+    omega_m: float = 0.308
+    redshifts: list[float] = Field(default=[8.18, 10.32, 12.06])
+    prior: dict[str, Any] | None = None
+    constraints: list[Constraint] = Field(default=[])
+    skip_failures: bool = False
+    shared_field: bool | None = None
+    template: str | list[str] | None = None
+    inputs: dict[str, Any] | None = None
+
+
+class Instrument(Section):
+    layout: str = "ska-low-2016"
+    hours: float = 100
+    beam: float = 6.0
+    track: float = 8
+    uv_cut: float = 30
+    polarisations: int = 1
+    sefd: StudyPath | None = None
+    uncertainty: float = 0
+    coordinates: str | None = None
+    latitude: float | None = None
+
+
+class Summarize(Section):
+    realisations: Count | None = None
+    noise: StudyPath | None = None
+    noise_format: dict[str, Any] = Field(default={})
+    filter_signal: bool | None = None
+    functions: list[str] = Field(default=[])
+
+
+class Train(Section):
+    sets: Annotated[list[Annotated[list[str], Field(min_length=1)]], Field(min_length=1)] | None = None
+    members: Count | None = None
+    components: Count | None = None
+    steps: Count | None = None
+    preset: Literal["paper"] | None = None
+    independent_redshifts: bool = False
+
+
+class Evaluate(Section):
+    test: Annotated[float, Field(gt=0, lt=1)] | Count | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    test_suite: StudyPath | None = None
+    fresh: Count | None = None
+    draws: Annotated[int, Field(ge=20)] = 1000
+    parameters: list[str] | None = None
+    learning_curve: bool | None = None
+
+    @model_validator(mode="after")
+    def _one_way_to_test(self) -> Self:
+        self._at_most_one("test", "folds", "test_suite", "fresh")
+        return self
+
+
+class Study(Section):
+    suite: StudyPath | None = None
+    table: StudyPath | None = None
+    simulate: Simulate | None = None
+    seed: Annotated[int, Field(ge=0)] = 1
+    threads: Count | None = None
+    telescope: Instrument = Instrument()
+    summarize: Summarize = Summarize()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+    folder: Annotated[Path, Field(exclude=True)] = Path()  # set by the reader: names such as "mine.py:f" start here
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if not self._at_most_one("suite", "table", "simulate"):
+            raise ValueError('a study needs suite = "suite.h5", table = "table.h5" or a [simulate] section')
+        if self.evaluate.fresh and not self.simulate:
+            raise ValueError("evaluate.fresh needs a [simulate] section to make the simulations")
+        if self.table and (self.telescope.model_fields_set or self.summarize.model_fields_set):
+            raise ValueError("a table is summarised already, so [telescope] and [summarize] would have no effect")
+        if self.table and self.evaluate.test_suite:
+            raise ValueError("evaluate.test_suite needs a suite to train on, not a table")
+        if self.summarize.noise and (self.summarize.filter_signal is None):
+            raise ValueError(
+                "summarize.noise needs filter_signal: true to pass the signal through the telescope's beam and uv "
+                "coverage, false if it is at the noise's resolution already"
+            )
+        if not self.summarize.noise and (self.summarize.filter_signal is not None or self.summarize.noise_format):
+            raise ValueError("summarize.filter_signal and noise_format go with summarize.noise")
+        return self

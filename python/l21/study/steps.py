@@ -1,0 +1,124 @@
+"""The steps of the left half, as a study sets them up. Making one checks it, and `run` does the work."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from l21.core.checks import Array, InputError
+from l21.core.prior import Prior
+from l21.core.streams import fingerprint, stream_key
+from l21.core.table import Table
+from l21.cubes.box import Box
+from l21.cubes.readers.noise import read_noise
+from l21.cubes.suite import Suite
+from l21.instrument.stations import LAYOUTS
+from l21.instrument.telescope import Telescope
+from l21.simulators.simulation import build_simulator, choose_points, simulate
+from l21.statistics.measuring import Measurer, centred
+from l21.statistics.registry import resolve_statistics
+from l21.statistics.summary import summarize
+from l21.study.schema import Simulate, Study
+from l21.study.user_code import function_file, load_function, names_function
+from l21.study.workspace import stamp
+
+
+class Simulating:
+    """The study's [simulate] section, or with `fresh` that many further draws from its prior."""
+
+    def __init__(self, study: Study, section: Simulate, fresh: int | None = None) -> None:
+        own = names_function(section.simulator)
+        self._simulator = load_function(section.simulator, study.folder) if own else section.simulator
+        self._options = section.model_dump(include={"shared_field", "template", "inputs"}, exclude_none=True)
+        inputs = [function_file(section.simulator, study.folder)] if own else []
+        if isinstance(section.template, str) and (study.folder / section.template).is_file():
+            inputs.append(study.folder / section.template)
+            self._options["template"] = str(inputs[-1])
+        self.box = Box(section.size, section.cells, h=section.h, omega_m=section.omega_m)
+        self.redshifts = np.array(section.redshifts)
+        if section.constraints and section.prior is None:
+            raise InputError("simulate.constraints needs simulate.prior")
+        constraints = [(entry.weights, entry.low, entry.high) for entry in section.constraints]
+        prior = None if section.prior is None else Prior(section.prior, constraints)
+        frame = (self.box, self.redshifts, prior, np.dtype(np.float32))
+        with closing(build_simulator(self._simulator, *frame, self._options)) as model:
+            self.prior: Prior = model.prior
+
+        self._seed = study.seed if fresh is None else stream_key(study.seed, "fresh simulations") % 2**53
+        self._points: dict[str, Any] = (
+            {"count": section.count, "theta": section.theta} if fresh is None else {"count": fresh}
+        )
+        count, theta = self._points["count"], self._points.get("theta")
+        if count is None and theta is None:
+            raise InputError("[simulate] needs count, the number of simulations")
+        self._count = count if isinstance(count, int) else len(choose_points(self.prior, None, theta, self._seed))
+        self._options |= {"skip_failures": section.skip_failures, "threads": study.threads}
+        self.recipe = [section.model_dump(exclude={"count", "theta"}), self._points, self._seed, *map(stamp, inputs)]
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * len(self) * len(self.redshifts) * math.prod(self.box.cells)
+
+    def run(self, out: Path) -> Suite:
+        frame: dict[str, Any] = {"box": self.box, "redshifts": self.redshifts, "prior": self.prior}
+        return simulate(self._simulator, seed=self._seed, out=out, **self._points, **frame, **self._options)
+
+
+class Summarizing:
+    """The study's [telescope] and [summarize] sections, for these statistics on this grid."""
+
+    def __init__(self, study: Study, names: list[str], box: Box, redshifts: Array) -> None:
+        section, self._study = study.summarize, study
+        functions = [load_function(name, study.folder) for name in section.functions]
+        own = {statistic.name: statistic for statistic in (resolve_statistics(functions) if functions else [])}
+        self.statistics = resolve_statistics([own.get(name, name) for name in names])
+        self.telescope = None if section.filter_signal is False else _telescope(study)
+        self._responses = [self.telescope.response(box, z) if self.telescope else None for z in redshifts]
+
+        self.bank: Array | None = None
+        if section.noise is not None:
+            self.bank = read_noise(section.noise, redshifts, count=section.realisations, **section.noise_format)
+            box.check_cubes(self.bank, "the noise cubes")
+        self.realisations = section.realisations or (1000 if self.bank is None else len(self.bank))
+        trial = centred(np.random.default_rng(0).normal(size=(1, *box.cells)))
+        values = Measurer(self.statistics, box).of_cubes(trial)
+        self.bytes_a_simulation = self.realisations * len(redshifts) * sum(value.nbytes for value in values)
+        self.recipe = [
+            names,
+            self.realisations,
+            study.seed,
+            self.telescope and self.telescope.describe(),
+            None if self.bank is None else [fingerprint(cubes.tobytes()) for cubes in self.bank],
+            [stamp(function_file(name, study.folder)) for name in section.functions],
+        ]
+
+    def run(self, suite: Suite, out: Path, *, for_testing: bool = False) -> Table:
+        """A table for testing needs just one realisation, unless it must spread its cases over a bank."""
+        realisations = 1 if for_testing and self.bank is None else self.realisations
+        noise: dict[str, Any] = {"telescope": self.telescope, "noise": self.bank, "realisations": realisations}
+        seed = stream_key(self._study.seed, "test noise") % 2**53 if for_testing else self._study.seed
+        return summarize(suite, self.statistics, seed=seed, threads=self._study.threads, out=out, **noise)
+
+    def example(self, suite: Suite) -> Array:
+        """The first simulation as it is observed, (redshifts, nx, ny, nz)."""
+        cubes = []
+        for index, (cube, redshift) in enumerate(zip(suite.cubes[0], suite.redshifts, strict=True)):
+            seen = centred(cube[None], self._responses[index])[0]
+            if self.bank is not None:
+                cubes.append(seen + centred(self.bank[:1, index])[0])
+            elif self.telescope is not None:
+                cubes.append(seen + self.telescope.noise(suite.box, redshift, 1, self._study.seed)[0])
+        return np.stack(cubes)
+
+
+def _telescope(study: Study) -> Telescope:
+    options = study.telescope.model_dump()
+    beside_study = study.folder / Path(options["layout"]).expanduser()
+    if options["layout"] not in LAYOUTS and (beside_study.exists() or beside_study.suffix):
+        options["layout"] = beside_study
+    return Telescope(**options)

@@ -1,0 +1,32 @@
+"""Functions that a user names on the command line or in a study, as "file.py:function"."""
+
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from l21.core.checks import InputError, choose
+
+
+def names_function(name: str) -> bool:
+    """Whether this is such a name, and not that of something built in."""
+    return ".py:" in name
+
+
+def function_file(name: str, folder: Path) -> Path:
+    """The file that the function is in."""
+    if not names_function(name):
+        raise InputError(f'a function is named as "file.py:function", got {name!r}')
+    return folder / name.rpartition(":")[0]
+
+
+def load_function(name: str, folder: Path = Path()) -> Callable[..., Any]:
+    """Run the file, and return its function."""
+    defined = runpy.run_path(str(function_file(name, folder)))
+    functions = {key: value for key, value in defined.items() if not key.startswith("__") and _is_function(value)}
+    function: Callable[..., Any] = choose("function", name.rpartition(":")[2], functions)
+    return function
+
+
+def _is_function(value: object) -> bool:
+    return callable(value) or hasattr(value, "function")  # an l21.Statistic stands for its function

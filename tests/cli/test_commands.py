@@ -1,0 +1,165 @@
+import csv
+import json
+import shlex
+
+import numpy as np
+import pytest
+
+import l21
+from l21.cli.app import main
+
+MODEL = """
+import numpy as np
+
+def waves(theta, seed):
+    field = np.random.default_rng(seed).normal(size=(2, 16, 16, 16))
+    return 10 ** theta[0] * (field + theta[1] * field**2)
+
+def peak(cubes):
+    return cubes.max(axis=(1, 2, 3))
+
+def narrow(theta):
+    return -0.5 * ((theta[:, 1] - 0.25) / 0.002) ** 2
+"""
+STUDY = """
+[simulate]
+simulator = "mine.py:waves"
+count = 160
+cells = 16
+redshifts = [8, 9]
+prior = { size = [1, 2], "<skew> $" = [0, 0.5] }
+[summarize]
+realisations = 4
+functions = ["mine.py:peak"]
+[train]
+sets = [["power"], ["lmoments", "peak"]]
+members = 2
+steps = 400
+[evaluate]
+fresh = 30
+draws = 100
+"""
+INFER = "infer out/model-lmoments+peak.h5 z9.npy z8.npy --statistic mine.py:peak --redshifts 9,8 --size 200 --unit mK"
+
+
+def l21_command(line):
+    with pytest.raises(SystemExit) as end:
+        main(shlex.split(line))
+    return end.value.code
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    (folder / "mine.py").write_text(MODEL)
+    (folder / "study.toml").write_text(STUDY)
+    assert l21_command(f"run {folder}/study.toml --out {folder}/out") == 0
+    test = l21.load(folder / "out/test-suite.h5")
+    np.save(folder / "z8.npy", test.cubes[0, 0])
+    np.save(folder / "z9.npy", test.cubes[0, 1])
+    return folder
+
+
+@pytest.fixture
+def folder(finished, monkeypatch):
+    monkeypatch.chdir(finished)
+    return finished
+
+
+def test_a_run_leaves_its_report_its_results_and_each_stage(folder):
+    results = json.loads((folder / "out/results.json").read_text(), parse_constant=pytest.fail)
+    assert sorted(results["ranking"]) == ["lmoments + peak", "power"]
+    assert "&lt;skew&gt;" in (folder / "out/report.html").read_text()
+    assert len(list(folder.glob("out/*.pdf"))) >= 6
+    evaluation = l21.load("out/evaluation-power.h5")
+    assert evaluation.information > 1
+    assert not np.isin(evaluation.truths, l21.load("out/table.h5").theta).any()
+    assert {"simulation", "summary", "training", "sampling", "evaluation"} <= set(evaluation.settings)
+
+
+def test_a_changed_setting_redoes_just_the_stages_after_it(folder):
+    before = {path.name: path.stat().st_mtime_ns for path in folder.glob("out/*.h5")}
+    (folder / "changed.toml").write_text(STUDY.replace("draws = 100", "draws = 50"))
+    assert l21_command("run changed.toml --out out") == 0
+    redone = {path.name for path in folder.glob("out/*.h5") if path.stat().st_mtime_ns != before[path.name]}
+    assert redone == {"evaluation-power.h5", "evaluation-lmoments+peak.h5"}
+
+
+def test_the_steps_one_by_one_give_the_runs_numbers(folder, capsys):
+    for line in (
+        "simulate --study study.toml --out steps/suite.h5",
+        "summarize steps/suite.h5 --study study.toml --out steps/table.h5",
+        "split steps/table.h5 steps/rest.h5 steps/test.h5 --test 20",
+        "train steps/rest.h5 -s power --members 2 --steps 400 --out steps/model.h5",
+        "evaluate steps/model.h5 steps/test.h5 --draws 50 --out steps/evaluation.h5",
+        "report steps/evaluation.h5 steps/model.h5 steps/suite.h5 --out steps/report",
+        "info steps/suite.h5 steps/table.h5 steps/model.h5 steps/evaluation.h5",
+    ):
+        assert l21_command(line) == 0
+    np.testing.assert_array_equal(l21.load("steps/table.h5").features(), l21.load("out/table.h5").features())
+    assert len(l21.load("steps/evaluation.h5")) == 20
+    assert (folder / "steps/report/report.html").exists()
+    assert "layout: ska-low-2016" in capsys.readouterr().out
+
+
+def test_a_small_suite_is_cross_validated_over_all_its_simulations(folder):
+    l21.load("out/table.h5").subset(slice(40)).save("small.h5")
+    (folder / "small.toml").write_text(
+        'table = "small.h5"\n[train]\nsets = [["power"]]\nmembers = 1\nsteps = 100\n'
+        "[evaluate]\nfolds = 2\ndraws = 50\nlearning_curve = true"
+    )
+    assert l21_command("run small.toml --out small") == 0
+    assert len(l21.load("small/evaluation-power.h5")) == 40
+    assert json.loads((folder / "small/results.json").read_text())["learning_curve"]["simulations"] == [8, 16, 32]
+
+
+def test_infer_takes_a_mock_to_its_posterior_plot_and_intervals(folder):
+    assert l21_command(f"{INFER} --mock --out mock") == 0
+    with (folder / "mock/intervals.csv").open() as file:
+        size, skew = csv.DictReader(file)
+    assert float(size["median"]) == pytest.approx(l21.load("out/test-suite.h5").theta[0, 0], abs=0.15)
+    assert skew["parameter"] == "<skew> $"
+    assert (folder / "mock/corner.pdf").read_bytes().startswith(b"%PDF")
+    assert l21_command(f"{INFER} --mock --likelihood mine.py:narrow --out joint") == 0
+    assert l21.load("joint/posterior.h5").samples[0, :, 1].std() == pytest.approx(0.002, rel=0.15)
+
+
+def test_infer_checks_an_observations_noise_level(folder, capsys):
+    telescope, box = l21.Telescope(), l21.Box(200, 16)
+    for z in (8, 9):
+        np.save(f"seen{z}.npy", telescope.filter(np.load(f"z{z}.npy") / 5, box, z) + telescope.noise(box, z, 1, 1)[0])
+        np.save(f"loud{z}.npy", 2 * np.load(f"seen{z}.npy"))
+    assert l21_command(f"{INFER.replace(' z', ' seen')} --observed --out seen") == 0
+    assert l21_command(f"{INFER.replace(' z', ' loud')} --observed --out loud") == 1
+    assert "noise is not the model's" in capsys.readouterr().err
+
+
+def test_init_writes_a_study_of_the_suite(folder):
+    assert l21_command("init new/study.toml --suite out/suite.h5") == 0
+    assert 'suite = "../out/suite.h5"' in (folder / "new/study.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run nothing.toml", "nothing.toml"),
+        ("run out/model-power.h5", "holds a model, but a suite is needed"),
+        ("info mine.py", "cannot be read as HDF5"),
+        ("init study.toml", "--overwrite"),
+        ("summarize out/suite.h5 --out out/table.h5", "--overwrite"),
+        ("summarize out/suite.h5 --hours -1 --out new.h5", "hours must be a positive"),
+        ("train out/suite.h5 --out new.h5", "holds a suite, but a table is needed"),
+        ("simulate --out new.h5", "needs count"),
+        (INFER, "say --observed"),
+        (INFER.replace("--size 200", "--size 300") + " --mock", "over 300 x 300 x 300 Mpc/h"),
+        (INFER.replace("9,8", "9,8.5") + " --mock", "one cube at each of z"),
+        (INFER.replace("--redshifts 9,8", "") + " --mock", "does not state its redshift"),
+        (INFER.replace("z8.npy", "") + " --mock", "not a lightcone"),
+        (INFER.replace("--statistic mine.py:peak", "") + " --mock", "'peak' is not a built-in"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_a_failing_exit(folder, capsys, line, cause):
+    assert l21_command(line) == 1
+    message = capsys.readouterr().err
+    assert cause in message
+    assert "Traceback" not in message

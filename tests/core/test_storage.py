@@ -1,0 +1,67 @@
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis.extra import numpy as arrays
+
+import l21
+from l21.core.room import require_room
+from l21.core.storage import create_record
+from l21.core.stored_array import StoredArray, take_rows
+
+VALUES = np.arange(7 * 3 * 4.0).reshape(7, 3, 4)
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    with h5py.File(tmp_path_factory.mktemp("stored") / "array.h5", "w") as file:
+        yield StoredArray(file.create_dataset("values", data=VALUES.astype(">f8")))
+
+
+@given(index=arrays.basic_indices(VALUES.shape, allow_newaxis=True) | arrays.integer_array_indices(VALUES.shape))
+def test_a_stored_array_indexes_as_numpy_does(stored, index):
+    np.testing.assert_array_equal(stored[index], VALUES[index], strict=True)
+
+
+def test_rows_of_a_stored_array_act_as_an_array(stored):
+    rows = take_rows(stored, np.array([5, 0, 1]))
+    np.testing.assert_array_equal(2 * rows, 2 * VALUES[[5, 0, 1]])
+    assert rows.mean() == VALUES[[5, 0, 1]].mean()
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "kept.h5"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), create_record(path, "table", {}):
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({}, "not an l21 file"),
+        ({"l21_kind": "table", "l21_format": 2}, "upgrade l21"),
+        ({"l21_kind": "table", "l21_format": 1}, "not a whole table"),
+    ],
+)
+def test_a_foreign_newer_or_partial_file_is_named_as_such(tmp_path, attributes, cause):
+    with h5py.File(tmp_path / "file.h5", "w") as file:
+        file.attrs.update(attributes)
+    with pytest.raises(l21.InputError, match=cause):
+        l21.load(tmp_path / "file.h5")
+
+
+def test_a_truncated_file_is_named_as_such(tmp_path):
+    prior = l21.Prior({"a": (0, 1)})
+    l21.Table(prior.sample(9, 1), {"x": np.ones((9, 999))}, prior=prior).save(tmp_path / "table.h5")
+    (tmp_path / "cut.h5").write_bytes((tmp_path / "table.h5").read_bytes()[:20_000])
+    with pytest.raises(l21.InputError, match="truncated"):
+        l21.load(tmp_path / "cut.h5")
+
+
+def test_what_cannot_fit_is_refused_with_the_estimate(tmp_path):
+    with pytest.raises(l21.InputError, match=r"3\.0 PiB.*of memory"):
+        require_room("it", 3 * 2**50)
+    with pytest.raises(l21.InputError, match=r"3\.0 PiB.*free in"):
+        require_room("it", 3 * 2**50, tmp_path / "new" / "file.h5")

@@ -1,0 +1,81 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import l21
+from l21.statistics.observing import NoiseLevelWarning
+
+BOX, PRIOR, SKA, REDSHIFTS = l21.Box(200, 32), l21.Prior({"a": (0, 1)}), l21.Telescope(), [10.0, 8.0]
+SIGNAL = np.random.default_rng(0).normal(-50, 10, size=(2, *BOX.cells))
+SUITE = l21.Suite([[0.5]], SIGNAL[None], redshifts=REDSHIFTS, box=BOX, prior=PRIOR)
+NOISE = np.stack([SKA.noise(BOX, z, 1, seed=1)[0] for z in REDSHIFTS])
+FILTERED = np.stack([SKA.filter(cube, BOX, z) for cube, z in zip(SIGNAL, REDSHIFTS, strict=True)])
+
+
+@pytest.fixture(scope="module")
+def table():
+    return l21.summarize(SUITE, ["lmoments", "power"], realisations=2000, seed=1)
+
+
+def test_features_are_those_of_the_tables_row():
+    table = l21.summarize(SUITE, ["moments", "power", "lmoments"], telescope=SKA, noise=NOISE[None])
+    row = table.features()[0, 0]
+    np.testing.assert_allclose(l21.features(FILTERED + NOISE, like=table, observed=True), row, 1e-4, 1e-4)
+    np.testing.assert_allclose(l21.features(SIGNAL, like=table, observed=False, noise=NOISE), row, 1e-4, 1e-4)
+    with pytest.raises(l21.InputError, match="need noise="):
+        l21.features(SIGNAL, like=table, observed=False)
+
+
+def test_mocks_are_spread_as_the_tables_realisations(table):
+    mocks = l21.features(np.broadcast_to(SIGNAL, (500, *SIGNAL.shape)), like=table, observed=False, seed=2)
+    rows = table.features()[0]
+    assert (np.abs(mocks.mean(axis=0) - rows.mean(axis=0)) < 0.2 * rows.std(axis=0)).all()
+    np.testing.assert_allclose(mocks.std(axis=0), rows.std(axis=0), rtol=0.15)
+
+
+@pytest.mark.filterwarnings("error")
+def test_noise_five_per_cent_off_is_noticed_unless_training_allowed_for_it(table):
+    l21.features(FILTERED + NOISE, like=table, observed=True)
+    for wrong in (FILTERED + 1.05 * NOISE, FILTERED, SIGNAL):
+        with pytest.warns(NoiseLevelWarning, match="ratio of their rms"):
+            l21.features(wrong, like=table, observed=True)
+    unsure = l21.summarize(SUITE, telescope=l21.Telescope(uncertainty=0.05), realisations=1, seed=1)
+    l21.features(FILTERED + 1.05 * NOISE, like=unsure, observed=True)
+
+
+def read(redshifts=REDSHIFTS, box=BOX):
+    return [SimpleNamespace(data=x, box=box, redshift=z) for x, z in zip(FILTERED + NOISE, redshifts, strict=False)]
+
+
+def test_cubes_that_know_their_redshifts_may_come_in_any_order(table):
+    expected = l21.features(FILTERED + NOISE, like=table, observed=True)
+    np.testing.assert_array_equal(l21.features(read()[::-1], like=table, observed=True), expected)
+
+
+@pytest.mark.parametrize(
+    ("cubes", "cause"),
+    [
+        (read([10, 8.2]), "one cube at each of z"),
+        (read([10]), "one cube at each of z"),
+        (read(box=l21.Box(295, 32)), "a cube has 32 x 32 x 32 cells over 295"),
+        (read(box=l21.Box(200, 64)), "a cube has 64 x 64 x 64 cells"),
+        (SIGNAL[0], r"shape \(2, 32, 32, 32\)"),
+        (SIGNAL * np.nan, "NaN"),
+    ],
+)
+def test_another_box_grid_or_redshift_is_refused(table, cubes, cause):
+    with pytest.raises(l21.InputError, match=cause):
+        l21.features(cubes, like=table, observed=True)
+
+
+def test_a_statistic_of_the_users_own_must_be_given_again():
+    def peak(cubes):
+        return cubes.max(axis=(1, 2, 3))
+
+    table = l21.summarize(SUITE, [peak], telescope=None)
+    with pytest.raises(l21.InputError, match="'peak' is not a built-in"):
+        l21.features(SIGNAL, like=table, observed=True)
+    np.testing.assert_allclose(
+        l21.features(SIGNAL, like=table, observed=True, statistics=[peak]), table.features()[0, 0]
+    )

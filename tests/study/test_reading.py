@@ -1,0 +1,85 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import l21
+from l21.study.plan import Plan
+from l21.study.reading import make_study, packaged, read_keys, read_study
+from l21.study.schema import Section, Study
+
+
+def write(folder, text):
+    (folder / "study.toml").write_text(text, encoding="utf-8")
+    return folder / "study.toml"
+
+
+def test_a_study_needs_only_its_suite_and_paths_start_at_the_file(tmp_path):
+    study = read_study(write(tmp_path, '\ufeffsuite = "data/suite.h5"\r\n'))
+    assert study.suite == tmp_path / "data" / "suite.h5"
+    assert (study.seed, study.telescope.hours, study.telescope.beam) == (1, 100, 6)
+
+
+def test_the_template_lists_every_key_with_its_true_default():
+    lines = re.sub(r"^# (?=\[|\w+ = )", "", packaged("template.toml"), flags=re.MULTILINE).splitlines()
+    listed = tomllib.loads("\n".join(lines))
+    assert set(listed) == set(Study.model_fields) - {"folder"}
+    defaults = tomllib.loads("\n".join(line for line in lines if "e.g." not in line))
+    for section in Section.__subclasses__():
+        name = {"Instrument": "telescope"}.get(section.__name__, section.__name__.lower())
+        if name in listed:
+            assert set(listed[name]) == set(section.model_fields)
+            for key, value in defaults[name].items():
+                assert section.model_fields[key].default in (value, None)
+
+
+@pytest.mark.parametrize("path", sorted((Path(__file__).parents[2] / "examples").glob("*.toml")), ids=lambda p: p.name)
+def test_the_examples_are_valid_studies(path):
+    assert make_study(read_keys(path)).simulate is not None
+
+
+def test_the_demonstration_compares_the_papers_four_sets():
+    plan = Plan(make_study(tomllib.loads(packaged("demo.toml"))))
+    assert [chosen.label for chosen in plan.sets] == ["power", "lmoments", "moments", "power + lmoments"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('suit = "a.h5"', "Did you mean 'suite'"),
+        ('suite = "a.h5"\n[telescope]\nhour = 3', r"\[telescope\].*Did you mean 'hours'"),
+        ('suite = "a.h5"\n[telescop]\nhours = 3', "Did you mean 'telescope'"),
+        ('suite = "a.h5"\n[summarize]\nrealizations = 3', "Did you mean 'realisations'"),
+        ('suite = "a.h5"\nhours = 3', r"'hours' is one under \[telescope\]"),
+        ('suite = "a.h5"\n[train]\nseed = 3', "'seed' is one at the top"),
+        ('suite = "a.h5"\n[telescope]\nhours = "long"', "telescope.hours should be a valid number, got 'long'"),
+        ('suite = "a.h5"\n[train]\nmembers = 0', "train.members should be greater than or equal to 1"),
+        ('suite = "a.h5"\n[train]\nsets = ["power"]', "train.sets should be a valid list, got 'power'"),
+        ('suite = "a.h5"\ntelescope = "ska"', r"telescope should be a \[section\]"),
+        ('suite = "a.h5"\n[evaluate]\ntest = 0.1\nfolds = 3', "only one of test and folds"),
+        ('suite = "a.h5"\n[summarize]\nnoise = "n.npy"', "needs filter_signal"),
+        ("seed = 1", "needs suite ="),
+        ("suite = a.h5", "not valid TOML.*line 1"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(tmp_path, text, cause):
+    with pytest.raises(l21.InputError, match=cause):
+        read_study(write(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[train]\nsets = [["powr"]]', "Did you mean 'power'"),
+        ('[telescope]\nlayout = "ska-low-aa5"', "Did you mean 'ska-low-aa4'"),
+        ('[evaluate]\nparameters = ["fesk"]', "Did you mean 'fesc'"),
+        ("[evaluate]\ntest = 100", "leaves none"),
+        ("cells = 4", "8 cells or more"),
+        ("[summarize]\nrealisations = 1_000_000_000_000", r"would take \d+\.\d PiB"),
+    ],
+)
+def test_a_study_that_cannot_work_is_refused_before_any_work(tmp_path, text, cause):
+    with pytest.raises(l21.InputError, match=cause):
+        l21.run(write(tmp_path, f"[simulate]\ncount = 100\n{text}"), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
