@@ -9,9 +9,10 @@ import argparse
 import timing
 
 # isort: split
-import l21
 import numpy as np
 from scipy import stats
+
+import l21
 
 UNITS = np.array([1e-6, 1e-2, 1, 1e3, 1e8])
 FEATURES = 30
@@ -57,7 +58,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=900)
     parser.add_argument("--draws", type=int, default=100)
-    parser.add_argument("--exact", type=int, default=1000, help="trials of the exact posterior")
+    parser.add_argument("--exact", type=int, default=2000, help="trials of the exact posterior")
     parser.add_argument("--faulty", type=int, default=100, help="trials of each fault")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()

@@ -1,9 +1,10 @@
 from types import SimpleNamespace
 
-import l21
 import numpy as np
 import pytest
 from scipy import stats
+
+import l21
 
 
 @pytest.fixture(scope="session")

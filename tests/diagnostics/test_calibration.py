@@ -1,11 +1,12 @@
 import json
 
-import l21
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+
+import l21
 
 UNITS = np.array([1e-9, 1e-2, 1, 1e4, 1e12])
 ALL, ONE = slice(None), slice(3, 4)
@@ -76,7 +77,7 @@ def test_the_right_mean_and_variance_of_the_ranks_do_not_excuse_a_wrong_shape():
     generator = np.random.default_rng(1)
     truths = generator.choice([-1.0, 1.0], size=(900, 1)) * generator.uniform(0.9, 1.1, size=(900, 1))
     result = l21.calibrate(generator.normal(size=(900, 500, 1)), truths)
-    assert result.faults[0] == "The posteriors have the wrong shape in parameter 1."
+    assert result.faults[0].startswith("The posteriors have the wrong shape in parameter 1 (")
 
 
 def test_bias_and_width_are_those_planted_and_the_words_name_them(gaussian):

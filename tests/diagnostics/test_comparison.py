@@ -2,11 +2,12 @@ import io
 import json
 from dataclasses import replace
 
-import l21
 import numpy as np
 import pytest
-from l21.diagnostics.bootstrap import bootstrap
 from rich.console import Console
+
+import l21
+from l21.diagnostics.bootstrap import bootstrap
 
 
 @pytest.fixture(scope="module")

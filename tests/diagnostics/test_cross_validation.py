@@ -1,6 +1,7 @@
-import l21
 import numpy as np
 import pytest
+
+import l21
 
 
 def test_each_simulation_is_judged_once_by_a_model_that_never_saw_it(monkeypatch, exact_model, table):

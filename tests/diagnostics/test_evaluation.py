@@ -1,8 +1,10 @@
+import warnings
 from dataclasses import replace
 
-import l21
 import numpy as np
 import pytest
+
+import l21
 
 
 def test_an_exact_model_gains_the_mutual_information_and_passes(evaluated, table):
@@ -63,6 +65,25 @@ def test_a_table_that_does_not_fit_the_model_is_refused(exact_model, table, chan
     vars(model).update(change)
     with pytest.raises(l21.InputError, match=message):
         l21.evaluate(model, table)
+
+
+def test_simulations_that_were_trained_on_are_announced(exact_model, table):
+    model = exact_model(table, ["sharp"])
+    model.theta = table.theta[:600]
+    with pytest.warns(UserWarning, match="100 of 400 test simulations have the parameters of a training"):
+        l21.evaluate(model, table.subset(slice(500, None)), draws=2)
+    with warnings.catch_warnings(action="error"):
+        l21.evaluate(model, table.subset(slice(600, None)), draws=2)
+
+
+def test_noise_shared_with_training_is_announced(exact_model, table):
+    model, shared = exact_model(table, ["sharp"]), table.subset(slice(50))
+    shared.unshared, shared.settings = 0, {"summary": {"noise": "one bank"}}
+    with warnings.catch_warnings(action="error"):
+        l21.evaluate(model, shared, draws=2)
+    model.settings = shared.settings | {"training": {}}
+    with pytest.warns(UserWarning, match="share their noise cubes"):
+        l21.evaluate(model, shared, draws=2)
 
 
 def test_swapped_arguments_are_refused(exact_model, table):

@@ -1,7 +1,8 @@
 import json
 
-import l21
 import pytest
+
+import l21
 
 
 @pytest.fixture

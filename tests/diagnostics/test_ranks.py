@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
 from l21.diagnostics.ranks import mean_p_value, rank_among, simultaneous_band, variance_p_value
 
 

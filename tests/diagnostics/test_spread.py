@@ -1,8 +1,9 @@
-import l21
 import numpy as np
 import pytest
-from l21.diagnostics.spread import check_spread
 from scipy import stats
+
+import l21
+from l21.diagnostics.spread import check_spread
 
 BOX = l21.Prior({"a": (0, 1), "b": (0, 1)})
 BAND = l21.Prior({"a": (0, 1), "b": (0, 1)}, constraints=[({"a": 1, "b": -1}, -0.3, 0.3)])

@@ -1,7 +1,8 @@
-import l21
 import numpy as np
 import pytest
 from scipy import stats
+
+import l21
 
 
 @pytest.fixture(scope="session")

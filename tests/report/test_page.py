@@ -2,9 +2,10 @@ import base64
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
-import l21
 import numpy as np
 import pytest
+
+import l21
 from l21.diagnostics.bootstrap import Estimate
 from l21.diagnostics.learning import LearningCurve
 

@@ -1,12 +1,13 @@
 import subprocess
 import sys
 
-import l21
 import matplotlib
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.contour import ContourSet
+
+import l21
 
 BOX = l21.Prior({"a": (-50, 50), "b": (-50, 50)})
 

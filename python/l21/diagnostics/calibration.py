@@ -183,7 +183,7 @@ def _faults(result: Calibration) -> list[str]:
             size = f"{width:.2f} ± {result.width_error[column]:.2f}"
             ways[f"are too {'wide' if width > 1 else 'narrow'}"].append(f"{name} (width {size})")
         elif not failed["bias"][column] and not result.band.holds(result.ranks[:, column]):
-            ways["have the wrong shape"].append(name)
+            ways["have the wrong shape"].append(f"{name} (bias {bias:+z.2f} sigma, width {width:.2f})")
     faults = [f"The posteriors {way} in {listed(names)}." for way, names in ways.items()]
     if failed["distance"]:
         far = result.joint.distance.mean() > result.joint.draws / 2

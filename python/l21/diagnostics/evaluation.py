@@ -160,4 +160,19 @@ def _check_fit(model: "Model", table: Table) -> None:
 
 
 def _check_unseen(model: "Model", table: Table) -> None:
-    """Warn of simulations that training saw, which flatter a model."""
+    """Warn of simulations or noise that training saw, which flatter a model."""
+    trained_on = {row.tobytes() for row in np.asarray(getattr(model, "theta", ()), np.float64)}
+    # Not refused, since a simulation may be run again at the same parameters.
+    if seen := sum(row.tobytes() in trained_on for row in table.theta):
+        warnings.warn(
+            f"{seen} of {len(table)} test simulations have the parameters of a training simulation. If the model was "
+            "trained on them, it will look better than it is: hold them out with table.split, or use cross_validate.",
+            stacklevel=3,
+        )
+    same_origin = table.settings and all(model.settings.get(step) == made for step, made in table.settings.items())
+    if same_origin and not table.unshared:
+        warnings.warn(
+            "The test simulations seem to share their noise cubes with the training ones, which hides overconfidence "
+            "when those are few. Summarize the test simulations with other noise.",
+            stacklevel=3,
+        )

@@ -63,6 +63,8 @@ def corner(
         across = fitted(names[column], side + 0.1) if row == len(names) - 1 else None
         up = fitted(names[row], side + 0.1) if column == 0 < row else None
         _frame(panel, limits[:, pair], across, up)
+        panel.xaxis.set_label_coords(0.5, -(_BOTTOM - 0.25) / side)
+        panel.yaxis.set_label_coords(-(_LEFT - 0.25) / side, 0.5)
     return figure
 
 
@@ -152,10 +154,10 @@ def _smoothed(draws: Array, bounds: Array) -> tuple[Array, Array, Array]:
         """A leave-one-out squared error, and the density: divided by the kernel's share inside the prior."""
         widths = np.maximum(kernel / steps, 0.8)
         share = np.maximum(ndimage.gaussian_filter(allowed, widths, mode="nearest"), 0.2)
-        smooth = ndimage.gaussian_filter(counts, widths, mode="constant") / share * allowed
+        smooth = ndimage.gaussian_filter(counts, widths, mode="constant") / share
         own = allowed / share / np.prod(np.sqrt(2 * np.pi) * widths)
         # A draw's own part is taken out twice, so that a narrower kernel must be plainly better.
-        return float(np.sum(smooth**2 - 2 * counts * (smooth - 2 * own))), smooth
+        return float(np.sum(allowed * smooth**2 - 2 * counts * (smooth - 2 * own))), smooth
 
     _, density = min(map(estimate, _KERNELS), key=lambda found: found[0])
     return points, counts, density / (len(draws) * steps.prod() * sd.prod())
