@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import h5py
@@ -237,3 +238,25 @@ def test_stacks_of_noise_make_a_bank(tmp_path):
         l21.read_noise(sorted(tmp_path.glob("*.dat")), [8.18, 10.32], **raw)
     with pytest.raises(l21.InputError, match=r"\(realisations, 3, nx"):
         l21.read_noise(tmp_path / "bank.npy", [7, 8, 9], unit="mK")
+
+
+@pytest.mark.parametrize("name", ["cube.fits", "cube.fits.gz"])
+def test_a_fits_cube_in_megaparsecs_states_its_box(tmp_path, name):
+    cards = {f"{key}{axis}": value for axis in (1, 2, 3) for key, value in (("CUNIT", "Mpc"), ("CDELT", 20))}
+    fits.writeto(tmp_path / name, CUBE.T, fits.Header({**cards, "BUNIT": "mK", "REDSHIFT": 9.0}))
+    cube = l21.read_cube(tmp_path / name, h=0.5)
+    assert (cube.box.size, cube.redshift) == ((40, 60, 80), 9)
+    assert np.array_equal(cube.data, CUBE)
+
+
+@pytest.mark.parametrize(("cell", "side"), [({}, 48), ({"LOWRES_CELL_SIZE_MPC": 2.3}, 73)])
+def test_21cmfast_4_1_without_a_box_length_gets_the_one_it_simulated(tmp_path, cell, side):
+    with h5py.File(path := shutil.copy(SAMPLES / "21cmfast4_cache.h5", tmp_path), "r+") as file:
+        options = file["BrightnessTemp/InputParameters/simulation_options"].attrs
+        del options["BOX_LEN"]
+        options.update(cell)
+    assert l21.read_cube(path).box.size == pytest.approx([side * 0.6766] * 3)
+    with h5py.File(path, "r+") as file:
+        file["BrightnessTemp/InputParameters"].attrs["21cmFAST-version"] = "4.9.0"
+    with pytest.raises(l21.InputError, match="give size="):
+        l21.read_cube(path)

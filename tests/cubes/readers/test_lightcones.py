@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import h5py
@@ -120,3 +121,19 @@ def test_a_width_gives_chunks_at_two_redshifts_one_box(tmp_path):
         assert cube.box == l21.Box(120, 4)
         pixel = np.radians(0.1) * BOX.comoving_distance(redshift)
         np.testing.assert_allclose(cube.data[:, 0, 0], (np.arange(4) - 1.5) * 30 / pixel, atol=0.05)
+
+
+def test_a_table_of_beams_applies_channel_by_channel(tmp_path):
+    write_image(tmp_path / "a.fits", np.ones((12, 4, 4), "f4"), "Jy/beam", BMAJ=0.1)
+    even = l21.read_cube(tmp_path / "a.fits").data
+    widths = 360.0 * np.arange(1, 13)
+    fits.append(
+        tmp_path / "a.fits", np.rec.fromarrays([widths, widths], names="BMAJ,BMIN"), fits.Header({"EXTNAME": "BEAMS"})
+    )
+    np.testing.assert_allclose(l21.read_cube(tmp_path / "a.fits").data, even / np.arange(12, 0, -1) ** 2, rtol=1e-6)
+
+
+def test_the_padding_of_a_21cmfast_lightcone_is_dropped(tmp_path):
+    with h5py.File(path := shutil.copy(SAMPLES / "21cmfast4_lightcone.h5", tmp_path), "r+") as file:
+        file.attrs.update(lowz_buffer_pixels=2, highz_buffer_pixels=3)
+    assert np.array_equal(l21.read_cube(path).data, stored(4)[..., 2:-3])

@@ -10,7 +10,7 @@ from l21.core.checks import Array, InputError
 from l21.core.prior import Constraint, Prior
 
 # Random draws stop short of their bounds. At 12 parameters the bare box of 500 draws loses 4.7% of fresh ones.
-_MOST_MARGIN = 0.0025
+_MOST_MARGIN = 0.004
 _LEAST_AREA = 0.03
 # Evidence is minus the log of the chance that independent parameters leave a region empty.
 _BAND_EVIDENCE, _SIDE_EVIDENCE = 14.0, 4.0
@@ -64,7 +64,7 @@ def _bounds(column: Array) -> tuple[float, float]:
         and 2 * len(values) > len(column)
         and np.ptp(np.diff(values)) > 1e-3 * (high - low) / len(values)
     )
-    margin = (high - low) * min(_MOST_MARGIN, 1 / (len(values) - 1)) if is_random else 0
+    margin = (high - low) * min(_MOST_MARGIN, 2 / len(values)) if is_random else 0
     # A parameter that keeps one sign may have to.
     return max(low - margin, 0 if low >= 0 else -np.inf), min(high + margin, 0 if high <= 0 else np.inf)
 
@@ -81,7 +81,7 @@ def _cuts(points: Array, needed: float) -> list[tuple[Array, float | None, float
     normals = normals / normals[:, :1]
     along = normals @ points.T
     is_random = all(2 * len(np.unique(column)) > len(points) for column in points.T)
-    margin = np.ptp(along, axis=1) * (min(4 * _MOST_MARGIN, 1 / len(points)) if is_random else 1e-6)
+    margin = np.ptp(along, axis=1) * (min(2 * _MOST_MARGIN, 1 / len(points)) if is_random else 1e-6)
     bounds = np.stack([along.min(axis=1) - margin, along.max(axis=1) + margin], axis=1)
 
     def beyond(levels: Array) -> Array:

@@ -60,10 +60,17 @@ def given_parameters(
     bookkeeping = [name for name in others if _SEED_NAME.fullmatch(name) or _ID_NAME.fullmatch(name)]
     defaults = [name for name in others if header.index(name) in table.numeric and name not in bookkeeping]
     parameters = Parameters(
-        str(table.path), ids, places, others, lambda name: table.values(header.index(name)), defaults
+        str(table.path),
+        ids,
+        places,
+        list(filter(None, header)),
+        lambda name: table.values(header.index(name)),
+        defaults,
     )
     if where is not None and not id_column and not _ID_NAME.fullmatch(header[where]):
         parameters.notes.append(f"The column {header[where]} was taken as the simulations' ids.")
+    if words := [name for name in others if header.index(name) in table.text and name not in bookkeeping]:
+        parameters.notes.append(f"Not taken as parameters, since they hold no numbers: {', '.join(words)}.")
     return parameters
 
 

@@ -42,67 +42,79 @@ def cut_chunk(
     source: Source, keywords: Keywords, index: tuple[int, ...], frame: Box, redshifts: Array, redshift: float | None
 ) -> tuple[Array, Box, float]:
     """The values, box and redshift of the chunk about `redshift`, or of the whole of a short cone."""
-    grid = file_cells(source, keywords)
-    if grid[2] - sum(source.margins) < 2:
-        raise InputError(f"{source.path} has too few slices to make a cube")
-    # The slices' positions in the file, from near to far.
-    order = np.argsort(redshifts)[source.margins[0] : grid[2] - source.margins[1]]
-    rising = redshifts[order]
-    stated = source.slice_distances
-    centres = frame.comoving_distance(rising) if stated is None else stated[order] * frame.h
-    middles = (centres[1:] + centres[:-1]) / 2
-    edges = np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
-    reach = f"z = {rising[0]:.3f} to {rising[-1]:.3f}"
-    is_whole = redshift is None
-    if redshift is None:
-        if rising[-1] - rising[0] > _WIDEST_BAND * (1 + rising.mean()):
-            raise InputError(f"{source.path} is a lightcone from {reach}: give {option('redshift')} to cut a chunk")
-        redshift = float(np.interp((edges[0] + edges[-1]) / 2, centres, rising))
-    if not rising[0] <= redshift <= rising[-1]:
-        raise InputError(f"{source.path} is a lightcone from {reach}, which does not include z = {redshift:g}")
-    centre = float(np.interp(redshift, rising, centres))
+    grid, sight = file_cells(source, keywords), _Sightline(source, frame, redshifts)
+    is_whole, redshift = redshift is None, sight.central_redshift() if redshift is None else redshift
+    centre = sight.distance(redshift)
     field, sides, depth = _extent(source, keywords, frame, grid, centre)
-    room = 2 * min(centre - edges[0], edges[-1] - centre)
-    step = float(np.interp(centre, middles, np.diff(centres)))
-    if depth is None:
-        # A cube if the cone is deep enough for one, and otherwise as much as there is about the centre.
-        full = edges[-1] - edges[0]
-        depth = full if is_whole else sides[0]
-        if depth > full + step / 2 and room > full / 2:
-            depth = min(full, step * round(room / step))
-    if depth > room + max(step, _TOLERANCE * depth) * 1.001:
-        raise InputError(
-            f"{source.path} spans {reach}, which leaves room for a chunk {room:.4g} Mpc/h deep about z = {redshift:g}, "
-            f"not {depth:.4g}: choose another redshift or a smaller {option('depth')}"
-        )
-    low, high = _ends(edges, centre, depth)
-    # Whole slices are kept as they are, unless that would stretch the cells.
-    first, last = (int(np.abs(edges - end).argmin()) for end in (low, high))
-    steps = np.diff(edges)
-    is_even = np.ptp(steps) < 1e-4 * step and abs(round(depth / step) * step / depth - 1) < _TOLERANCE
-    if is_even:
-        first = min(first, len(order) - round(depth / step))
-        last = first + round(depth / step)
-    if is_even or last - first == len(order):
-        along, natural = np.arange(first, last + 1.0), last - first
-        cuts = np.arange(len(edges), dtype=float)
-    else:
-        natural = max(1, min(round(depth * grid[0] / field[0]), last - first))
-        along, cuts = np.array([low, high]), edges
+    depth = depth or (sight.length if is_whole else sight.default_depth(centre, sides[0]))
+    edges, low, high, slices = sight.cut(centre, depth)
     across = [max(1, round(count * side / whole)) for count, side, whole in zip(grid, sides, field, strict=False)]
-    cells = coarser_cells(source, (*across, max(natural, last - first)), keywords.cells) if keywords.cells else None
-    cells = cells or (*across, natural)
+    # Slices that are resampled anyway become cubic cells, if they are thin enough.
+    along = slices if edges.dtype.kind == "i" else max(1, min(slices, round(depth * grid[0] / field[0])))
+    cells = coarser_cells(source, (*across, slices), keywords.cells or (*across, along))
     weights = np.zeros((cells[2], grid[2]))
-    weights[:, order] = _overlaps(cuts, along[0], along[-1], cells[2])
-    crops = [
-        None
-        if side == whole
-        else _overlaps(np.linspace(0, whole, count + 1), (whole - side) / 2, (whole + side) / 2, new)
-        for count, side, whole, new in zip(grid, sides, field, cells, strict=False)
-    ]
-    scale = to_millikelvin(source, keywords, redshifts)
-    data = _resampled(source, keywords, index, [*crops, weights], cells, scale)
+    weights[:, sight.order] = _overlaps(edges, low, high, cells[2])
+    crops = [_crop(*axis) for axis in zip(grid, field, sides, cells, strict=False)]
+    data = _resampled(source, keywords, index, [*crops, weights], cells, to_millikelvin(source, keywords, redshifts))
     return data, replace(frame, size=(*sides, depth), cells=cells), redshift
+
+
+class _Sightline:
+    """A cone's slices from near to far: their `order` in the file, and their distances in Mpc/h."""
+
+    def __init__(self, source: Source, frame: Box, redshifts: Array) -> None:
+        self.order = np.argsort(redshifts)[source.margins[0] : len(redshifts) - source.margins[1]]
+        if len(self.order) < 2:
+            raise InputError(f"{source.path} has too few slices to make a cube")
+        self._redshifts, stated = redshifts[self.order], source.slice_distances
+        centres = frame.comoving_distance(self._redshifts) if stated is None else stated[self.order] * frame.h
+        middles = (centres[1:] + centres[:-1]) / 2
+        self._centres = centres
+        self._edges = np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
+        self.length = float(self._edges[-1] - self._edges[0])
+        self._words = f"{source.path} is a lightcone from z = {self._redshifts[0]:.3f} to {self._redshifts[-1]:.3f}"
+
+    def central_redshift(self) -> float:
+        if np.ptp(self._redshifts) > _WIDEST_BAND * (1 + self._redshifts.mean()):
+            raise InputError(f"{self._words}: give {option('redshift')} to cut a chunk")
+        return float(np.interp(self._edges[0] + self.length / 2, self._centres, self._redshifts))
+
+    def distance(self, redshift: float) -> float:
+        if not self._redshifts[0] <= redshift <= self._redshifts[-1]:
+            raise InputError(f"{self._words}, which does not include z = {redshift:g}")
+        return float(np.interp(redshift, self._redshifts, self._centres))
+
+    def default_depth(self, centre: float, width: float) -> float:
+        """That of a cube, or in a cone too short for one, as much as there is about a centre near its own."""
+        room, step = self._room(centre), self._step(centre)
+        if width > self.length + step / 2 and room > self.length / 2:
+            return min(self.length, step * round(room / step))
+        return width
+
+    def cut(self, centre: float, depth: float) -> tuple[Array, float, float, int]:
+        """The slices' edges, the chunk's ends and its slices. Whole numbers mean that whole slices are taken."""
+        edges, room, step = self._edges, self._room(centre), self._step(centre)
+        if depth > room + 1.001 * max(step, _TOLERANCE * depth) or depth > (1 + _TOLERANCE) * self.length:
+            raise InputError(
+                f"{self._words}, which leaves room for a chunk {room:.4g} Mpc/h deep there, not {depth:.4g}: "
+                f"choose another redshift or a smaller {option('depth')}"
+            )
+        low = max(edges[0], min(centre - depth / 2, edges[-1] - depth))
+        high = min(edges[-1], low + depth)
+        first, last = (int(np.abs(edges - end).argmin()) for end in (low, high))
+        count = min(round(depth / step), len(self.order))
+        if np.ptp(np.diff(edges)) < 1e-4 * step and abs(count * step / depth - 1) < _TOLERANCE:
+            first = min(first, len(self.order) - count)
+            return np.arange(len(edges)), first, first + count, count
+        if last - first == len(self.order):  # a whole band keeps its channels, and their independent noise
+            return np.arange(len(edges)), first, last, last
+        return edges, low, high, max(1, last - first)
+
+    def _room(self, centre: float) -> float:
+        return 2 * float(min(centre - self._edges[0], self._edges[-1] - centre))
+
+    def _step(self, centre: float) -> float:
+        return float(np.interp(centre, self._centres, np.diff(self._edges)))
 
 
 def _evenly_spaced(source: Source, keywords: Keywords, frame: Box, count: int) -> Array:
@@ -141,10 +153,11 @@ def _extent(
     return field, field, depth
 
 
-def _ends(edges: Array, centre: float, depth: float) -> tuple[float, float]:
-    """The ends of a chunk, moved inside the cone where rounding put them just outside."""
-    low = max(edges[0], min(centre - depth / 2, edges[-1] - depth))
-    return low, min(edges[-1], low + depth)
+def _crop(count: int, field: float, side: float, cells: int) -> Array | None:
+    """The weights that cut `side` from the middle of a field of `count` pixels, or None for all of it."""
+    if side == field:
+        return None
+    return _overlaps(np.linspace(0, field, count + 1), (field - side) / 2, (field + side) / 2, cells)
 
 
 def _overlaps(edges: Array, low: float, high: float, count: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from l21.core.checks import Array, InputError
 from l21.cubes.readers import hdf5
 from l21.cubes.readers.keywords import Keywords
-from l21.cubes.readers.source import BadCubeError, Source, stated_number
+from l21.cubes.readers.source import BadCubeError, Source, stated_number, stated_text
 
 _CUBES = ("lightcones/brightness_temp", "BrightnessTemp/OutputFields/brightness_temp", "BrightnessTemp/brightness_temp")
 
@@ -56,14 +56,13 @@ def _describe(path: Path, file: h5py.File, inputs: h5py.Group, dataset: h5py.Dat
         for name, value in (inputs[group].attrs.items() if group in inputs else ())
         if (number := stated_number(value)) is not None
     }
-    # Some releases of version 4 leave BOX_LEN out when the user gave the size of a cell.
-    side = stated_number(options.get("BOX_LEN")) or options["LOWRES_CELL_SIZE_MPC"] * options["HII_DIM"]
+    side, grid = _box_length(options, inputs), dataset.shape[-3:]
     source = Source(
         path,
         hdf5.lazy_array(dataset),
         los_axis=2,
         unit="mK" if dataset.name.rsplit("/", 1)[-1].startswith("brightness_temp") else None,
-        size=tuple(side * count / dataset.shape[-3] for count in dataset.shape[-3:]) if dataset.ndim > 2 else None,
+        size=tuple(side * count / grid[0] for count in grid) if side else None,
         h=parameters["hlittle"],
         omega_m=parameters["OMm"],
         parameters=parameters,
@@ -75,12 +74,19 @@ def _describe(path: Path, file: h5py.File, inputs: h5py.Group, dataset: h5py.Dat
         return source
     redshifts, distances = _distance_table(parameters["hlittle"], parameters["OMm"], parameters["OMb"])
     stored = next((file[name][:] for name in ("lightcone_distances", "distances") if name in file), None)
-    if stored is None:  # before version 3.4, slices were a cell apart from the lowest redshift on
+    if stored is None:  # slices are then a cell apart, from the lowest redshift on
         nearest = np.interp(file.attrs["redshift"], redshifts, distances)
-        stored = nearest + np.arange(dataset.shape[-1]) * side / dataset.shape[0]
+        stored = nearest + np.arange(dataset.shape[-1]) * options["BOX_LEN"] / grid[0]
     source.slice_distances, source.slice_redshifts = stored, np.interp(stored, distances, redshifts)
     source.margins = (int(file.attrs.get("lowz_buffer_pixels", 0)), int(file.attrs.get("highz_buffer_pixels", 0)))
     return source
+
+
+def _box_length(options: h5py.AttributeManager, inputs: h5py.Group) -> float | None:
+    """In Mpc. Version 4.1 writes it only if the user set it, and otherwise rounds it down from the size of a cell."""
+    if "BOX_LEN" not in options and (stated_text(inputs.attrs.get("21cmFAST-version")) or "").startswith("4.1."):
+        return int(options["HII_DIM"] * options.get("LOWRES_CELL_SIZE_MPC", 1.5))
+    return stated_number(options.get("BOX_LEN"))
 
 
 @lru_cache(maxsize=16)
