@@ -1,0 +1,146 @@
+"""Time to 4000 effective samples, against emcee calling the same network; and the weights of far-apart modes.
+
+    python benchmarks/sampling.py [--table TABLE.h5]
+
+One network is trained on the table, or on a small built-in suite, and 200 held-out simulations are the observations.
+Both sides run on one thread, and ArviZ measures the worst parameter's effective samples from the chains of each.
+
+emcee is timed on a few of the observations and scaled to 200. It is given every advantage: walkers that start at the
+best of 5000 prior draws, the burn-in that proves quickest in hindsight, the best of several numbers of walkers, and its
+median time, so that runs with stuck walkers do not count against it. l21 has its defaults and its total time.
+"""
+
+import argparse
+import warnings
+
+import timing
+
+# isort: split
+import arviz
+import emcee
+import numpy as np
+
+import l21
+from l21.sampling.sampler import ConvergenceWarning, sample_batch
+
+EFFECTIVE = 4000
+# Each is a name, emcee's moves, the numbers of walkers to try, and the points that a trial evaluates.
+DEFAULT = [("stretch", lambda: None, (160, 640, 1280), 800_000)]
+OTHERS = [
+    ("DE", emcee.moves.DEMove, (160, 640, 1280), 400_000),
+    ("KDE", emcee.moves.KDEMove, (160, 320, 640), 100_000),
+    ("KDE + DE", lambda: [(emcee.moves.KDEMove(), 0.5), (emcee.moves.DEMove(), 0.5)], (160, 320, 640), 120_000),
+]
+
+
+def effective_samples(chains):
+    """Of chains (steps, walkers, parameters)."""
+    return min(float(arviz.ess(values, method="mean")) for values in chains.T)
+
+
+def l21_seconds(network, prior, observations):
+    """For all these observations in one call, scaled by the ESS that the draws turn out to have."""
+    start = timing.CLOCK()
+    posterior = sample_batch(
+        [lambda theta, cases: network(theta, observations[cases])], prior, len(observations), seed=1, threads=1
+    )
+    seconds = timing.CLOCK() - start
+    if not posterior.converged.all():
+        print(f"l21 did not converge for {np.count_nonzero(~posterior.converged)} observations")
+    effective = [min(effective_samples(posterior.chains(case)), EFFECTIVE) for case in range(len(posterior))]
+    return seconds * np.mean(EFFECTIVE / np.array(effective))
+
+
+def emcee_seconds(network, prior, observation, moves, walkers, points):
+    """For one observation: the start, the burn-in, and the steps that give 4000 effective samples."""
+    case = np.array([observation])
+
+    def log_prob(theta):
+        values, inside = np.full(len(theta), -np.inf), prior.contains(theta)
+        if inside.any():
+            values[inside] = network(theta[inside][None], case)[0] + (0 if flat else prior.log_prob(theta[inside]))
+        return values
+
+    flat, steps, start = prior.is_flat, points // walkers, timing.CLOCK()
+    candidates = prior.sample(5000, seed=observation)
+    state = emcee.State(candidates[np.argsort(log_prob(candidates))[-walkers:]])
+    state.random_state = np.random.RandomState(observation).get_state()
+    sampler = emcee.EnsembleSampler(walkers, len(prior.names), log_prob, moves=moves(), vectorize=True)
+    started = timing.CLOCK()
+    sampler.run_mcmc(state, steps)
+    step_seconds = (timing.CLOCK() - started) / steps
+    needed = min(
+        burn + (steps - burn) * EFFECTIVE / effective_samples(sampler.get_chain(discard=burn))
+        for burn in (steps // 16, steps // 8, steps // 4, steps // 2)
+    )
+    return started - start + needed * step_seconds
+
+
+def emcee_medians(network, prior, observations, contenders):
+    return {
+        f"emcee {name}, {walkers} walkers": float(
+            np.median([emcee_seconds(network, prior, int(case), moves, walkers, points) for case in observations])
+        )
+        for name, moves, counts, points in contenders
+        for walkers in counts
+    }
+
+
+def time_against_emcee(model, x, timed):
+    network, prior, count = model.likelihoods(x)[0], model.prior, len(x)
+    few = np.arange(timed)
+    l21_seconds(network, prior, few[:1])  # loads and warms everything
+    batch = l21_seconds(network, prior, np.arange(count))
+    single = float(np.median([l21_seconds(network, prior, few[case : case + 1]) for case in few]))
+    default = emcee_medians(network, prior, few, DEFAULT)
+    every = default | emcee_medians(network, prior, few, OTHERS)
+    timing.header(f"Time to {EFFECTIVE} effective samples of {len(prior.names)} parameters, one thread")
+    for work, ours, peers, scale, target in (
+        (f"{count} observations, emcee's default move", batch, default, count, 20),
+        (f"{count} observations, emcee's best move", batch, every, count, 3),
+        ("1 observation, emcee's best move", single, every, 1, 1),
+    ):
+        best = min(peers, key=peers.get)
+        timing.print_row(work, {"l21": ours, best: scale * peers[best]}, target=target)
+    print(f"\nemcee's times are medians over {timed} observations, scaled. For one observation:\n")
+    for name, seconds in every.items():
+        print(f"- {name}: {timing.duration(seconds)}")
+
+
+def weigh_modes(seeds):
+    """Modes of weight 0.8 and 0.2, 30 deviations apart in five dimensions, the lighter one the wider."""
+    prior, centre = l21.Prior(dict.fromkeys("abcde", (-40, 40))), 15 / np.sqrt(5)
+    print("\n## Weight of the narrow mode, which is 0.8\n")
+    print("| other mode's width | range over seeds | within 0.03 | flagged | neither |\n|---|---|---|---|---|")
+    for ratio in (1.5, 2, 3):
+
+        def log_likelihood(theta, ratio=ratio):
+            narrow, wide = ((theta + centre) ** 2).sum(axis=1), ((theta - centre) ** 2).sum(axis=1) / ratio**2
+            return np.logaddexp(np.log(0.8) - narrow / 2, np.log(0.2 / ratio**5) - wide / 2)
+
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            runs = l21.Posterior.concatenate([l21.sample(log_likelihood, prior, seed=seed) for seed in range(seeds)])
+        weights = (runs.samples.sum(axis=2) < 0).mean(axis=1)
+        right = np.abs(weights - 0.8) <= 0.03
+        counts = (right, ~runs.converged, ~right & runs.converged)
+        cells = " | ".join(f"{np.count_nonzero(count)} of {seeds}" for count in counts)
+        print(f"| {ratio:g}x | {weights.min():.3f} to {weights.max():.3f} | {cells} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--table", help="a table's file, with well over 200 simulations")
+    parser.add_argument("--timed", type=int, default=7, help="observations on which emcee is timed")
+    parser.add_argument("--seeds", type=int, default=10, help="runs for each row of mode weights")
+    options = parser.parse_args()
+    weigh_modes(options.seeds)
+    if options.table:
+        table = l21.load(options.table)
+    else:
+        table = l21.summarize(l21.simulate("semi-numerical", 700, seed=1), realisations=100, seed=1)
+    rest, test = table.split(test=200, seed=1)
+    time_against_emcee(l21.train(rest, members=1, seed=1), test.observations(seed=1), options.timed)
+
+
+if __name__ == "__main__":
+    main()
