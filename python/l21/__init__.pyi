@@ -14,6 +14,7 @@ from .diagnostics.cross_validation import cross_validate as cross_validate
 from .diagnostics.evaluation import Evaluation as Evaluation
 from .diagnostics.evaluation import evaluate as evaluate
 from .diagnostics.learning import learning_curve as learning_curve
+from .estimators.joint_scores import joint_scores as joint_scores
 from .estimators.model import Model as Model
 from .estimators.training import train as train
 from .instrument.telescope import Telescope as Telescope
@@ -22,6 +23,7 @@ from .report.page import write_report as write_report
 from .sampling.posterior import Posterior as Posterior
 from .sampling.sampler import sample as sample
 from .simulators.brightness import brightness_temperature as brightness_temperature
+from .simulators.lotka_volterra import LotkaVolterra as LotkaVolterra
 from .simulators.simulation import simulate as simulate
 from .statistics.observing import features as features
 from .statistics.sample_moments import lmoments as lmoments

@@ -1,0 +1,108 @@
+"""Scores from the joint log density of a user's simulator."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, choose, finite_array, real_array, require_finite, whole_number
+from l21.core.chunks import spans
+
+LogDensity = Callable[..., Any]
+
+_CHECKED_ROWS = 16
+_STEP = 1e-4  # of each parameter's spread
+
+
+def joint_scores(
+    log_density: LogDensity, theta: ArrayLike, *fixed: ArrayLike, method: str = "autodiff", batch: int = 4096
+) -> Array:
+    """The gradient in theta of log p(x, z | theta) at fixed data x and latent variables z, for `Table(scores=...)`.
+
+    `log_density(theta, *fixed)` gets up to `batch` rows of each array, and gives (rows,) or (rows, realisations); the
+    scores have that shape and then (parameters,). It leaves out the prior. With "autodiff" it gets float64 tensors and
+    must use `keras.ops` or TensorFlow. With "differences" it gets NumPy arrays, and may use anything.
+
+    >>> joint_scores(lambda theta, x: -((x - theta)[:, 0] ** 2) / 2, [[1.0]], [[3.0]])
+    array([[2.]])
+    """
+    if not callable(log_density):
+        raise InputError(f"log_density must be a function (theta, *fixed), got {type(log_density).__name__}")
+    differentiate = choose("method", method, {"autodiff": _by_tape, "differences": _by_differences})
+    points = finite_array("theta", theta)
+    if points.ndim != 2 or points.size == 0:
+        raise InputError(f"theta must have shape (simulations, parameters), got {points.shape}")
+    arrays = [real_array(f"fixed array {index}", array) for index, array in enumerate(fixed)]
+    for index, array in enumerate(arrays):
+        if array.shape[:1] != points.shape[:1]:
+            raise InputError(f"fixed array {index} must have a row for each of {len(points)} theta, got {array.shape}")
+    spread = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.abs(points[0]))
+    # No step is a large part of its parameter, which may have to stay positive, nor so small that rounding rules.
+    spread = np.where(spread > 0, spread, 1)
+    steps = _STEP * np.clip(np.abs(points), 1e-3 * spread, spread)
+
+    def rows(span: slice) -> list[Array]:
+        parts = [array[span] for array in (steps, points, *arrays)]
+        return [part.astype(np.float64) if part.dtype.kind == "f" else part for part in parts]
+
+    chunks = spans(len(points), whole_number("batch", batch))
+    scores = np.concatenate([differentiate(log_density, *rows(span)) for span in chunks])
+    require_finite("the gradient of log_density", scores)
+    if method == "autodiff":
+        first = slice(min(_CHECKED_ROWS, batch))
+        _confirm(scores[first], log_density, *rows(first))
+    return scores
+
+
+def _by_tape(log_density: LogDensity, steps: Array, theta: Array, *fixed: Array) -> Array:
+    from l21.estimators.backend import tf
+
+    point = tf.constant(theta)
+    with tf.GradientTape() as tape:
+        tape.watch(point)
+        values = log_density(point, *map(tf.constant, fixed))
+    _checked(values, len(theta))
+    if not tf.is_tensor(values):
+        raise InputError("log_density must compute with keras.ops or TensorFlow; for NumPy, give method='differences'")
+    weights = tf.ones_like(values)
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as outer:
+        outer.watch(weights)
+        total = tape.gradient(values, point, output_gradients=weights, unconnected_gradients="zero")
+        columns = tf.unstack(tf.convert_to_tensor(total), axis=1)
+    if len(values.shape) == 1:
+        return np.stack(columns, axis=-1)
+    # The total is linear in the weights, so one more pass for each parameter parts all the realisations.
+    return np.stack([outer.gradient(column, weights, unconnected_gradients="zero") for column in columns], axis=-1)
+
+
+def _by_differences(log_density: LogDensity, steps: Array, theta: Array, *fixed: Array) -> Array:
+    columns = []
+    for direction in np.eye(theta.shape[1]):
+        up, down = (_checked(log_density(theta + sign * direction * steps, *fixed), len(theta)) for sign in (1, -1))
+        columns.append(((up - down).T / (2 * steps @ direction)).T)
+    return np.stack(columns, axis=-1)
+
+
+def _confirm(scores: Array, log_density: LogDensity, steps: Array, theta: Array, *fixed: Array) -> None:
+    """NumPy takes tensors without complaint, and the part of the gradient that passes through it is silently lost."""
+    from l21.estimators.backend import tf
+
+    def on_arrays(*arrays: Array) -> Any:
+        return log_density(*map(tf.constant, arrays))
+
+    near, far = (_by_differences(on_arrays, factor * steps, theta, *fixed) for factor in (1, 10))
+    # Where two steps disagree, the differences are no judge.
+    wrong = np.abs(scores - far) > 0.01 * (np.abs(scores) + np.abs(far)) + 10 * np.abs(near - far) + 1e-6
+    for parameter in np.flatnonzero(wrong.reshape(-1, theta.shape[1]).mean(axis=0) > 0.5):
+        raise InputError(
+            f"the gradient of log_density in parameter {parameter} disagrees with its finite differences. Does theta "
+            "pass through NumPy, or does one row depend on another? For NumPy, give method='differences'"
+        )
+
+
+def _checked(values: Any, rows: int) -> Array:
+    array = real_array("the result of log_density", values).astype(np.float64)
+    if array.ndim not in (1, 2) or len(array) != rows:
+        raise InputError(f"log_density must give shape ({rows},) or ({rows}, realisations), got {array.shape}")
+    return array

@@ -1,0 +1,170 @@
+"""Prey and predators: a differentiable simulator with an exact likelihood, as in Zeghal et al. (2022)."""
+
+import math
+
+import numpy as np
+import scipy.stats
+from numpy.typing import ArrayLike
+
+from l21.core.checks import Array, InputError, choose, finite_array, whole_number
+from l21.core.chunks import run_chunks, spans
+from l21.core.prior import Prior
+from l21.core.streams import resolve_seed, stream
+from l21.core.table import Table
+
+NAMES = ["alpha", "beta", "gamma", "delta"]
+PRIOR_WIDTHS = {"wide": 0.5, "tight": 0.03}  # of each rate's logarithm
+LOG_START, START_WIDTH = math.log(3), 0.5
+NOISE = 0.1  # of each logarithm
+
+_LOG_RATES = (-0.125, -3, -0.125, -3)
+_READINGS, _INTERVAL = 10, 2.1
+_LOG_LIMITS = math.log(1e-10), math.log(1e4)
+_FASTEST = 1e4  # the steps grow in number with the speed of the orbit
+_STEP = 0.7  # in units of the orbit's shortest time scale
+_ROWS_A_CHUNK = 4096
+
+# The fourth-order splitting S6 of Blanes and Moan (2002): shares of a step, for prey and predators in turn.
+_PREY = [0.0792036964311957, 0.353172906049774, -0.0420650803577195]
+_PREDATORS = [0.209515106613362, -0.143851773179818]
+_HALF = [_PREY[0], _PREDATORS[0], _PREY[1], _PREDATORS[1], _PREY[2], 0.5 - sum(_PREDATORS)]
+_SHARES = [*_HALF, 1 - 2 * sum(_PREY), *_HALF[::-1]]
+
+
+class LotkaVolterra:
+    """u' = (alpha - beta v) u and v' = (delta u - gamma) v, read at t = 0, 2.1, ..., 18.9 with 10% log-normal noise.
+
+    `x` is 10 prey, then 10 predators. `prior` is "wide", "tight" or a Prior of the four rates. Each simulation draws
+    its (prey, predators) at t = 0 from LogNormal(log 3, 0.5), unless `start` fixes them: sbibm's task has (30, 1).
+
+    >>> LotkaVolterra("tight").simulate(5, seed=1).scores.shape
+    (5, 1, 4)
+    """
+
+    def __init__(self, prior: str | Prior = "wide", *, start: ArrayLike | None = None) -> None:
+        if not isinstance(prior, Prior):
+            width = choose("prior", prior, PRIOR_WIDTHS)
+            rates = [scipy.stats.lognorm(width, scale=math.exp(middle)) for middle in _LOG_RATES]
+            prior = Prior(dict(zip(NAMES, rates, strict=True)))
+        if prior.names != NAMES or prior.low.min() < 0:
+            raise InputError(f"the prior must be over positive {', '.join(NAMES)}, in that order, got {prior}")
+        self.prior = prior
+        self.start = None if start is None else _positive("start", start, 2, rows=1)[0]
+
+    def simulate(
+        self,
+        count: int | None = None,
+        *,
+        seed: int | None = None,
+        theta: ArrayLike | None = None,
+        realisations: int = 1,
+        scores: bool = True,
+        threads: int | None = None,
+    ) -> Table:
+        """The table of `count` draws from the prior, or of the points `theta`, with the statistic "x".
+
+        The realisations of one simulation share its start. More simulations from one seed begin with the same ones.
+        """
+        if (count is None) == (theta is None):
+            raise InputError("give either count, the number of draws from the prior, or theta, the points to simulate")
+        seed, realisations = resolve_seed(seed), whole_number("realisations", realisations)
+        points = _positive(
+            "theta", self.prior.sample(whole_number("count", count), seed) if theta is None else theta, 4
+        )
+        paths, slopes = log_populations(points, self.starts(len(points), seed), scores, threads)
+        noise = stream(seed, "population noise").standard_normal((len(points), realisations, 2 * _READINGS))
+        fixed = None if self.start is None else self.start.tolist()
+        return Table(
+            points,
+            {"x": np.exp(paths[:, None] + NOISE * noise)},
+            prior=self.prior,
+            scores=noise @ slopes / NOISE if scores else None,
+            scalings={"x": "log"},
+            settings={
+                "simulation": {"simulator": "lotka-volterra", "start": fixed, "count": len(points), "seed": seed}
+            },
+        )
+
+    def starts(self, count: int, seed: int) -> Array:
+        """(count, 2): the prey and predators at t = 0 that `simulate` uses with this seed."""
+        if self.start is not None:
+            return np.tile(self.start, (count, 1))
+        return np.exp(stream(seed, "population start").normal(LOG_START, START_WIDTH, (count, 2)))
+
+    def log_likelihood(self, theta: ArrayLike, x: ArrayLike, start: ArrayLike | None = None) -> Array:
+        """(rows,): the exact log p(x | theta, start). `x` and `start` have one row, or one for each of theta."""
+        given = self.start if start is None else start
+        if given is None:
+            raise InputError("the start is latent here, so the likelihood needs start=(prey, predators)")
+        points = _positive("theta", theta, 4)
+        log_x = np.log(_positive("x", x, 2 * _READINGS, rows=len(points)))
+        paths, _ = log_populations(points, _positive("start", given, 2, rows=len(points)), False, 1)
+        return -(((log_x - paths) / NOISE) ** 2 / 2 + log_x + math.log(NOISE * math.sqrt(2 * math.pi))).sum(axis=1)
+
+
+def log_populations(theta: Array, starts: Array, gradients: bool, threads: int | None) -> tuple[Array, Array]:
+    """The clipped log populations (rows, 20), and their gradients in theta (rows, 20, 4), empty if not asked for."""
+    balance, units = theta[:, [2, 0]], theta[:, [3, 1]]
+    levels = starts * units
+    # The orbit conserves an energy, which bounds how fast it ever moves.
+    speed = (levels - balance * np.log(levels / balance)).sum(axis=1)
+    speed = np.maximum(speed, balance.sum(axis=1))
+    if speed.max() > _FASTEST:
+        raise InputError(f"the populations change too fast to follow at theta = {theta[speed.argmax()].tolist()}")
+    # A row's steps depend on that row alone. They come in a few sizes, so that many rows advance together.
+    steps = np.ceil(2 ** (np.ceil(2 * np.log2(np.maximum(speed * _INTERVAL / _STEP, 4))) / 2)).astype(int)
+    paths = np.empty((len(theta), 2, _READINGS))
+    slopes = np.empty((*paths.shape, 4 if gradients else 0))
+
+    def work(rows: Array) -> None:
+        states = _integrate(np.log(levels[rows].T), theta[rows, 0], theta[rows, 2], steps[rows[0]], gradients)
+        paths[rows] = states[:, :, 0].T - np.log(units[rows, :, None])
+        if gradients:
+            slopes[rows] = states[:, :, 1:].transpose(3, 1, 0, 2)
+
+    groups = [np.flatnonzero(steps == count) for count in np.unique(steps)]
+    run_chunks(work, [rows[span] for rows in groups for span in spans(len(rows), _ROWS_A_CHUNK)], threads)
+    clipped = np.clip(paths, *_LOG_LIMITS)
+    if gradients:
+        slopes[:, 0, :, 3] -= 1
+        slopes[:, 1, :, 1] -= 1
+        slopes[..., 1::2] /= theta[:, None, None, 1::2]
+        slopes[clipped != paths] = 0
+    return clipped.reshape(len(theta), -1), slopes.reshape(len(theta), 2 * _READINGS, slopes.shape[-1])
+
+
+def _integrate(start: Array, alpha: Array, gamma: Array, steps: int, gradients: bool) -> Array:
+    """(readings, 2, 1 or 5, rows): a = log(delta u) and b = log(beta v), for a' = alpha - e^b and b' = e^a - gamma.
+
+    After each value come its derivatives in alpha, log beta, gamma and log delta. Either equation is solved exactly
+    while the other variable stands still, and so are its derivatives.
+    """
+    state = np.zeros((2, 5 if gradients else 1, len(alpha)))
+    state[:, 0] = start
+    if gradients:
+        state[0, 4] = state[1, 2] = 1
+    turns = [(state[0], state[1], alpha, 1, 1), (state[1], state[0], gamma, 3, -1)]
+    readings = [state.copy()]
+    for step in range(1, steps * (_READINGS - 1) + 1):
+        for index, share in enumerate(_SHARES):
+            moving, still, rate, place, sign = turns[index % 2]
+            time = sign * share * _INTERVAL / steps
+            level = np.exp(still[0])
+            moving[0] += time * (rate - level)
+            if gradients:
+                moving[1:] -= time * level * still[1:]
+                moving[place] += time
+        if step % steps == 0:
+            readings.append(state.copy())
+    return np.array(readings)
+
+
+def _positive(what: str, values: ArrayLike, columns: int, rows: int | None = None) -> Array:
+    array = np.atleast_2d(finite_array(what, values))
+    if array.shape[1:] != (columns,) or not len(array) or (rows is not None and len(array) not in (1, rows)):
+        raise InputError(
+            f"{what} must have shape ({columns},) or ({rows or 'rows'}, {columns}), got {np.shape(values)}"
+        )
+    if array.min() <= 0:
+        raise InputError(f"{what} must be positive, got {array.min():g}")
+    return array
