@@ -103,14 +103,14 @@ def test_the_steps_one_by_one_give_the_runs_numbers(folder, capsys):
 
 
 def test_a_small_suite_is_cross_validated_over_all_its_simulations(folder):
-    l21.load("out/table.h5").subset(slice(40)).save("small.h5")
+    l21.load("out/table.h5").subset(slice(60)).save("small.h5")
     (folder / "small.toml").write_text(
         'table = "small.h5"\n[train]\nsets = [["power"]]\nmembers = 1\nsteps = 100\n'
         "[evaluate]\nfolds = 2\ndraws = 50\nlearning_curve = true"
     )
     assert l21_command("run small.toml --out small") == 0
-    assert len(l21.load("small/evaluation-power.h5")) == 40
-    assert json.loads((folder / "small/results.json").read_text())["learning_curve"]["simulations"] == [8, 16, 32]
+    assert len(l21.load("small/evaluation-power.h5")) == 60
+    assert json.loads((folder / "small/results.json").read_text())["learning_curve"]["simulations"] == [12, 24, 48]
 
 
 def test_infer_takes_a_mock_to_its_posterior_plot_and_intervals(folder):

@@ -1,16 +1,13 @@
 """The command `l21 import`."""
 
-import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from l21.cli.guards import require_new
-
-if TYPE_CHECKING:
-    from l21.core.prior import Prior
+from l21.cli.guards import Overwrite, Threads, require_new
+from l21.cli.parsing import parse_names, parse_numbers, parse_prior
 
 
 def _option(panel: str, help: str, metavar: str | None = None) -> Any:
@@ -52,8 +49,8 @@ def import_cubes(
     slice_redshifts: Annotated[Path | None, _option(_CONES, "Or a text file with one for each slice.")] = None,
     depth: Annotated[Text, _option(_CONES, "Of a chunk; by default as deep as it is wide.")] = None,
     width: Annotated[Text, _option(_CONES, "Of a chunk; by default the whole field.")] = None,
-    threads: Annotated[int | None, typer.Option(help="By default, one for each CPU.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the suite's file if it exists.")] = False,
+    threads: Threads = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn your own simulations into a suite."""
     require_new(out, overwrite)
@@ -64,20 +61,20 @@ def import_cubes(
         suite = import_suite(
             pattern,
             parameters,
-            redshifts=_numbers("--redshifts", redshifts, float),
-            prior=_prior(prior or [], constraint or []),
-            columns=_names(columns),
-            log=_names(log) or (),
-            names=_names(names),
+            redshifts=parse_numbers("--redshifts", redshifts, float),
+            prior=parse_prior(prior or [], constraint or []),
+            columns=parse_names(columns),
+            log=parse_names(log) or (),
+            names=parse_names(names),
             id_column=id_column,
             out=out,
             threads=threads,
-            cells=_numbers("--cells", cells, int),
+            cells=parse_numbers("--cells", cells, int),
             size=size,
             unit=unit,
             h=h,
             omega_m=omega_m,
-            shape=_numbers("--shape", shape, int),
+            shape=parse_numbers("--shape", shape, int),
             dtype=dtype,
             order=order,
             header_bytes=header_bytes,
@@ -86,7 +83,7 @@ def import_cubes(
             format=format,
             beam=beam,
             nan=nan,
-            redshift_range=_numbers("--redshift-range", redshift_range, float),
+            redshift_range=parse_numbers("--redshift-range", redshift_range, float),
             spacing=spacing,
             slice_redshifts=slice_redshifts and read_text_table(slice_redshifts).numbers.ravel(),
             depth=depth,
@@ -105,53 +102,3 @@ def import_cubes(
         by_reason.setdefault(reason, []).append(label)
     for reason, labels in by_reason.items():
         typer.echo(f"  {', '.join(labels)}: {reason}")
-
-
-def _mistake(message: str) -> Exception:
-    from l21.core.checks import InputError
-
-    return InputError(message)
-
-
-def _names(given: Texts) -> Texts:
-    return [name.strip() for text in given for name in text.split(",")] if given else None
-
-
-def _numbers(flag: str, text: Text, kind: type) -> Any:
-    if text is None:
-        return None
-    try:
-        values = [kind(part) for part in re.split(r"[,x\s]+", text.strip())]
-    except ValueError:
-        raise _mistake(f"{flag} takes {'whole ' * (kind is int)}numbers between commas, got {text!r}") from None
-    return values[0] if len(values) == 1 else values
-
-
-def _prior(ranges: list[str], constraints: list[str]) -> "Prior | None":
-    from l21.core.prior import Prior
-
-    if not ranges:
-        if constraints:
-            raise _mistake("--constraint needs a --prior for each parameter")
-        return None
-    bounds = {}
-    for text in ranges:
-        name, _, limits = (part.strip() for part in text.rpartition("="))
-        if not name or name in bounds or len(re.findall("[:,]", limits)) != 1:
-            raise _mistake(f"--prior takes NAME=LOW:HIGH, once for each parameter, got {text!r}")
-        bounds[name] = _numbers("--prior", limits.replace(":", ","), float)
-    return Prior(bounds, [_constraint(text) for text in constraints])
-
-
-def _constraint(text: str) -> tuple[dict[str, float], float | None, float | None]:
-    number = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-    term = rf"([+-])(?:({number})\*?)?([^\W\d]\w*)"
-    parts = re.split("[<>]=?", text.replace(" ", ""))[:: -1 if ">" in text else 1]
-    is_bound = [bool(re.fullmatch(f"[+-]?{number}", part)) for part in parts]
-    if is_bound in ([True, False], [False, True], [True, False, True]) and not ("<" in text and ">" in text):
-        total = re.sub(r"^(?![+-])", "+", parts[is_bound.index(False)])
-        terms = re.findall(term, total)
-        weights = {name: float(sign + (factor or "1")) for sign, factor, name in terms}
-        if re.fullmatch(f"(?:{term})+", total) and len(weights) == len(terms):
-            return weights, float(parts[0]) if is_bound[0] else None, float(parts[-1]) if is_bound[-1] else None
-    raise _mistake(f"--constraint takes a bounded sum such as '1 < a + 1.88*b < 2', got {text!r}")

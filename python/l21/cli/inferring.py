@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 import l21
 from l21.cli.guards import Overwrite, Seed, Threads, require_new
+from l21.cli.parsing import parse_numbers
 from l21.core.checks import Array, InputError
 
 _FILES = "What the files do not state"
@@ -97,10 +98,9 @@ def _grid(model: Any, downsample: bool) -> dict[str, Any]:
 
 def _read_cubes(model: Any, paths: list[Path], redshifts: str | None, keywords: dict[str, Any]) -> Array:
     """(redshifts, nx, ny, nz) in the model's order."""
-    from l21.cli.importing import _numbers as numbers
     from l21.statistics.observing import Setup
 
-    places = [None] * len(paths) if redshifts is None else np.atleast_1d(numbers("--redshifts", redshifts, float))
+    places = [None] * len(paths) if redshifts is None else np.atleast_1d(parse_numbers("--redshifts", redshifts, float))
     if len(paths) not in (1, len(places)):
         raise InputError(f"--redshifts gives {len(places)} for {len(paths)} files")
     paths = paths * (len(places) // len(paths))

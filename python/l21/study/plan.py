@@ -14,7 +14,7 @@ from l21.study.steps import Simulating, Summarizing
 
 # Below this many simulations, a held-out tenth is too few cases to judge calibration on.
 SMALL_SUITE = 3000
-_FEWEST_SIMULATIONS = 15
+_FEWEST_SIMULATIONS, _FEWEST_FOR_A_CURVE = 15, 50
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,8 @@ class Plan:
             raise InputError(f"{count} simulations cannot be cut into {self.folds} folds")
         by_default = self.folds is not None and count >= 100
         self.learning_curve = by_default if testing.learning_curve is None else testing.learning_curve
+        if self.learning_curve and count < _FEWEST_FOR_A_CURVE:
+            raise InputError(f"a learning curve needs at least {_FEWEST_FOR_A_CURVE} simulations, got {count}")
 
     @property
     def training(self) -> dict[str, Any]:

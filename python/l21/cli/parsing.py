@@ -1,0 +1,49 @@
+"""Lists, numbers and priors as they are typed on a command line."""
+
+import re
+from typing import Any
+
+import l21
+from l21.core.checks import InputError
+
+
+def parse_names(given: list[str] | None) -> list[str] | None:
+    return [name.strip() for text in given for name in text.split(",")] if given else None
+
+
+def parse_numbers(flag: str, text: str | None, kind: type) -> Any:
+    if text is None:
+        return None
+    try:
+        values = [kind(part) for part in re.split(r"[,x\s]+", text.strip())]
+    except ValueError:
+        raise InputError(f"{flag} takes {'whole ' * (kind is int)}numbers between commas, got {text!r}") from None
+    return values[0] if len(values) == 1 else values
+
+
+def parse_prior(ranges: list[str], constraints: list[str]) -> "l21.Prior | None":
+    if not ranges:
+        if constraints:
+            raise InputError("--constraint needs a --prior for each parameter")
+        return None
+    bounds = {}
+    for text in ranges:
+        name, _, limits = (part.strip() for part in text.rpartition("="))
+        if not name or name in bounds or len(re.findall("[:,]", limits)) != 1:
+            raise InputError(f"--prior takes NAME=LOW:HIGH, once for each parameter, got {text!r}")
+        bounds[name] = parse_numbers("--prior", limits.replace(":", ","), float)
+    return l21.Prior(bounds, [_constraint(text) for text in constraints])
+
+
+def _constraint(text: str) -> tuple[dict[str, float], float | None, float | None]:
+    number = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+    term = rf"([+-])(?:({number})\*?)?([^\W\d]\w*)"
+    parts = re.split("[<>]=?", text.replace(" ", ""))[:: -1 if ">" in text else 1]
+    is_bound = [bool(re.fullmatch(f"[+-]?{number}", part)) for part in parts]
+    if is_bound in ([True, False], [False, True], [True, False, True]) and not ("<" in text and ">" in text):
+        total = re.sub(r"^(?![+-])", "+", parts[is_bound.index(False)])
+        terms = re.findall(term, total)
+        weights = {name: float(sign + (factor or "1")) for sign, factor, name in terms}
+        if re.fullmatch(f"(?:{term})+", total) and len(weights) == len(terms):
+            return weights, float(parts[0]) if is_bound[0] else None, float(parts[-1]) if is_bound[-1] else None
+    raise InputError(f"--constraint takes a bounded sum such as '1 < a + 1.88*b < 2', got {text!r}")
