@@ -1,9 +1,10 @@
-"""Time to 4000 effective samples, against emcee calling the same network; and the weights of far-apart modes.
+"""The weights of far-apart modes, accuracy on networks, and time to 4000 effective samples against emcee.
 
     python benchmarks/sampling.py [--table TABLE.h5]
 
-One network is trained on the table, or on a small built-in suite, and 200 held-out simulations are the observations.
-Both sides run on one thread, and ArviZ measures the worst parameter's effective samples from the chains of each.
+A model is trained on the table, or on a small built-in suite, and 200 held-out simulations are the observations.
+l21 and emcee call the very same function, the model's first network, on one thread. ArviZ measures the worst
+parameter's effective samples from the chains of each.
 
 emcee is timed on a few of the observations and scaled to 200. It is given every advantage: walkers that start at the
 best of 5000 prior draws, the burn-in that proves quickest in hindsight, the best of several numbers of walkers, and its
@@ -19,6 +20,8 @@ import timing
 import arviz
 import emcee
 import numpy as np
+import scipy.special
+import scipy.stats
 
 import l21
 from l21.sampling.sampler import ConvergenceWarning, sample_batch
@@ -107,6 +110,53 @@ def time_against_emcee(model, x, timed):
         print(f"- {name}: {timing.duration(seconds)}")
 
 
+def reference(members, prior, case, rough, points=2_000_000):
+    """The averaged posterior's mean and deviation and each member's log evidence, by plain importance sampling.
+
+    Nine tenths of the points come from a broad Student-t about the `rough` draws, and the rest from the prior.
+    """
+    broad = scipy.stats.multivariate_t(rough.mean(axis=0), 1.3 * np.cov(rough.T), df=4, seed=case)
+    theta = np.concatenate([broad.rvs(points * 9 // 10), prior.sample(points // 10, seed=case)])
+    theta = theta[prior.contains(theta)]
+    log_prior = prior.log_prob(theta)
+    offset = log_prior - np.logaddexp(np.log(0.9) + broad.logpdf(theta), np.log(0.1) + log_prior) - np.log(points)
+    log_weights = np.stack([member(theta[None], np.array([case]))[0] + offset for member in members])
+    log_evidence = scipy.special.logsumexp(log_weights, axis=1)
+    weights = np.exp(log_weights - log_evidence[:, None]).mean(axis=0)
+    mean = weights @ theta
+    return mean, np.sqrt(weights @ (theta - mean) ** 2), log_evidence
+
+
+def check_accuracy(model, x, observations=6, repeats=20):
+    members, prior = model.likelihoods(x), model.prior
+    repeated = [lambda theta, cases, member=member: member(theta, cases // repeats) for member in members]
+    rough = sample_batch(members, prior, observations, seed=0).samples
+    exact = [reference(members, prior, case, draws) for case, draws in enumerate(rough)]
+    mean, deviation, log_evidence = (np.array(part)[:, None] for part in zip(*exact, strict=True))
+    print(
+        f"\n## {len(members)} networks against importance sampling: {observations} observations, {repeats} runs each\n"
+    )
+    print(
+        "| draws | time each | largest bias | width: mean, range | scatter of means / ESS's forecast | log evidence: "
+        "mean error, rms, largest |\n|---|---|---|---|---|---|"
+    )
+    for draws in (4000, 1000):
+        start = timing.CLOCK()
+        posterior = sample_batch(repeated, prior, observations * repeats, draws=draws, seed=1, threads=1)
+        seconds = (timing.CLOCK() - start) / len(posterior)
+        samples = posterior.samples.reshape(observations, repeats, draws, -1)
+        shifts = (samples.mean(axis=2) - mean) / deviation
+        widths = (samples.std(axis=2) / deviation).mean(axis=1)
+        scatter = np.sqrt(shifts.var(axis=1, ddof=1).mean() * posterior.ess.mean())
+        errors = posterior.member_log_evidence.reshape(observations, repeats, -1) - log_evidence
+        print(
+            f"| {draws} | {timing.duration(seconds)} | {np.abs(shifts.mean(axis=1)).max():.3f} sigma "
+            f"| {widths.mean():.3f}, {widths.min():.3f} to {widths.max():.3f} | {scatter:.2f} "
+            f"| {errors.mean():+.3f}, {np.sqrt(np.mean(errors**2)):.3f}, {np.abs(errors).max():.2f} |",
+            flush=True,
+        )
+
+
 def weigh_modes(seeds):
     """Modes of weight 0.8 and 0.2, 30 deviations apart in five dimensions, the lighter one the wider."""
     prior, centre = l21.Prior(dict.fromkeys("abcde", (-40, 40))), 15 / np.sqrt(5)
@@ -130,7 +180,7 @@ def weigh_modes(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--table", help="a table's file, with well over 200 simulations")
-    parser.add_argument("--timed", type=int, default=7, help="observations on which emcee is timed")
+    parser.add_argument("--timed", type=int, default=5, help="observations on which emcee is timed")
     parser.add_argument("--seeds", type=int, default=10, help="runs for each row of mode weights")
     options = parser.parse_args()
     weigh_modes(options.seeds)
@@ -139,7 +189,9 @@ def main():
     else:
         table = l21.summarize(l21.simulate("semi-numerical", 700, seed=1), realisations=100, seed=1)
     rest, test = table.split(test=200, seed=1)
-    time_against_emcee(l21.train(rest, members=1, seed=1), test.observations(seed=1), options.timed)
+    model, x = l21.train(rest, seed=1), test.observations(seed=1)
+    check_accuracy(model, x)
+    time_against_emcee(model, x, options.timed)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from l21.sampling.pilot import COMPONENTS, WARM, run_pilot
 from l21.sampling.plan import Plan
 from l21.sampling.target import THETA, Task
 
-_FITTED_POINTS = 3000
+_FIRST_POINTS, _MOST_POINTS = 2000, 16000  # for each member, to fit a proposal again
+_PATIENCE = 4  # A run that needs this many times its planned length starts again with a new proposal.
 _MISSED_SHARE = 0.02
 _ROUNDED_AWAY = 1e14  # A log-likelihood this large has lost the digits that shape the posterior.
 
@@ -37,6 +38,7 @@ def run_chains(populations: list[Ensemble], plan: Plan) -> Task[Chains]:
     started = all(population.beta in (WARM, 1) for population in populations)
     left = (plan.limit if started else 1) * plan.kept_steps
     length, wanted = plan.kept_steps, plan.kept_steps * judge(path[..., THETA]).spacing
+    points = _FIRST_POINTS
     while True:
         # While the proposal is poor, short runs improve it before the long one.
         length = max(plan.kept_steps, min(math.ceil(0.8 * wanted), 6 * length, left))
@@ -51,8 +53,8 @@ def run_chains(populations: list[Ensemble], plan: Plan) -> Task[Chains]:
             converged = trusted and quality.converged and missed_share(ensemble, evidence, length) < _MISSED_SHARE
             if converged or not trusted or left <= 0:
                 return Chains(walkers, evidence, quality, converged)
-        points = _FITTED_POINTS * min(max(length / plan.kept_steps / 6, 1), 4)
         ensemble.learn(by_member(_thinned(path, math.ceil(points / plan.chain_walkers))), COMPONENTS, shared=False)
+        points, wanted = min(2 * points, _MOST_POINTS), 0.6 * wanted  # A better proposal needs fewer steps.
 
 
 def _run_frozen(ensemble: Ensemble, plan: Plan, planned: int, most: int) -> Task[tuple[Array, int, Quality]]:
@@ -66,7 +68,7 @@ def _run_frozen(ensemble: Ensemble, plan: Plan, planned: int, most: int) -> Task
         quality = judge(_thinned(path, plan.kept_steps)[..., THETA])
         length = len(path) * stride
         wanted = length * quality.spacing
-        if quality.converged or length >= most or (wanted > 3 * planned and most > 4 * length):
+        if quality.converged or length >= most or (wanted > _PATIENCE * planned and most > 4 * length):
             return path, length, quality
         more = min(math.ceil(min(max(wanted, 1.15 * length), 2 * length)), most) - length
         path = np.concatenate([path, (yield from advance(ensemble, plan.moves, more, stride))])

@@ -18,7 +18,7 @@ from l21.sampling.tempering import resample, rise_weights, safe_rise, temper
 WARM = 0.65
 COMPONENTS = 48
 _FITTED_BETA = 0.85
-_POINTS = 600
+_POINTS = 1000
 
 
 def run_pilot(populations: list[Ensemble], count: int) -> Task[tuple[Ensemble, Array]]:

@@ -9,7 +9,7 @@ from l21.core.checks import InputError, choose, whole_number
 from l21.sampling.ensemble import POPULATIONS
 from l21.sampling.moves import MOVES
 
-DEFAULT_MOVES = {"fitted": 4, "differential": 1}
+DEFAULT_MOVES = {"fitted": 8, "differential": 1}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {"moves": DEFAULT_MOVES, "walkers": None, "limit": None},
     "paper": {"moves": {"stretch": 1}, "walkers": 160, "limit": 2000},
