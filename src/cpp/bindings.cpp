@@ -7,6 +7,7 @@
 
 #include "beam.hpp"
 #include "dispatch.hpp"
+#include "inner_products.hpp"
 #include "metropolis.hpp"
 #include "proposal_fit.hpp"
 #include "network.hpp"
@@ -117,6 +118,12 @@ void noised_power(Array<float> signals, Array<float> noises, Array<std::int64_t>
                     power);
 }
 
+void inner_products(Array<float> left, Array<float> right, Array<double> out) {
+  double* products = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::inner_products(left.data(), left.shape(0), right.data(), right.shape(0), left.shape(1), products);
+}
+
 void measure_extents(Array<float> cubes, Array<double> out) {
   auto* extents = reinterpret_cast<l21::Extent*>(out.mutable_data());
   py::gil_scoped_release released;
@@ -219,6 +226,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("remove_slice_means", &remove_slice_means<float>).def("remove_slice_means", &remove_slice_means<double>);
   module.def("weighted_modes", &weighted_modes<float>).def("weighted_modes", &weighted_modes<double>);
   module.def("noised_power", &noised_power);
+  module.def("inner_products", &inner_products);
   module.def("measure_extents", &measure_extents);
   module.def("noised_lmoments", &noised_lmoments);
   module.def("noised_moments", &noised_moments);

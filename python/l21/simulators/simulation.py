@@ -5,12 +5,21 @@ import math
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from l21.core.checks import Array, InputError, choose, real_array, require_finite, unknown_name, whole_number
+from l21.core.checks import (
+    Array,
+    InputError,
+    choose,
+    positive_number,
+    real_array,
+    require_finite,
+    unknown_name,
+    whole_number,
+)
 from l21.core.chunks import map_chunks, spans
 from l21.core.prior import Prior, require_prior
 from l21.core.progress import progress
@@ -20,6 +29,7 @@ from l21.cubes.box import Box, require_box
 from l21.cubes.suite import Suite, check_redshifts, collect_suite
 from l21.simulators import loreli
 from l21.simulators.cmfast import cmfast
+from l21.simulators.differences import central_differences
 from l21.simulators.simulator import Simulator, own_function, semi_numerical
 
 SIMULATORS: dict[str, Callable[..., Simulator]] = {"semi-numerical": semi_numerical, "21cmfast": cmfast}
@@ -29,7 +39,7 @@ _SEED_RANGE = 2**31  # fits a C int, and any library's seed
 
 
 def simulate(
-    simulator: str | Callable[[Array, int], ArrayLike],
+    simulator: str | Callable[[Array, int], Any],
     count: int | None = None,
     *,
     seed: int | None = None,
@@ -41,6 +51,8 @@ def simulate(
     theta: ArrayLike | str | None = None,
     dtype: DTypeLike = "float32",
     skip_failures: bool = False,
+    gradients: bool | Literal["returned"] = False,
+    gradient_step: float = 1e-3,
     **options: Any,
 ) -> Suite:
     """A suite of `count` draws from the prior, or of the points `theta`, streamed to the file `out` if given.
@@ -51,21 +63,29 @@ def simulate(
     A simulation's own seed depends on `seed` and on its row, and not on theta. `skip_failures` leaves out, with a
     warning, any simulation that raises an error or gives bad cubes.
 
+    `gradients=True` adds the cubes' gradients in theta by central differences, with steps of `gradient_step` of each
+    parameter's range: two more runs for each parameter. With "returned", a function gives them itself, as the pair
+    (cubes, gradients (parameters, redshifts, nx, ny, nz)).
+
     >>> simulate("semi-numerical", 2, seed=1).cubes.shape
     (2, 3, 32, 32, 32)
     """
     seed, precision = resolve_seed(seed), _check_dtype(dtype)
+    check_gradients(simulator, gradients, gradient_step)
     model = build_simulator(simulator, box, redshifts, prior, precision, options)
     points = choose_points(model.prior, count, theta, seed)
     model.check(points)
     seeds = simulation_seeds(seed, len(points))
+    shape, slopes = (len(model.redshifts), *model.box.cells), len(model.prior.names) if gradients else 0
+    step = gradient_step if gradients and gradients != "returned" else None
 
-    def work(span: slice) -> tuple[Array, Array]:
-        cubes = np.empty((span.stop - span.start, len(model.redshifts), *model.box.cells), precision)
+    def work(span: slice) -> tuple[Array, ...]:
+        shapes = [shape, (slopes, *shape)] if gradients else [shape]
+        arrays = [np.empty((span.stop - span.start, *each), precision) for each in shapes]
         kept: list[int] = []
         for row in range(span.start, span.stop):
             try:
-                _run(model, points[row], seeds[row], cubes[len(kept)])
+                _run(model, points[row], seeds[row], step, *(array[len(kept)] for array in arrays))
                 kept.append(row)
             except Exception as error:
                 values = zip(model.prior.names, points[row].tolist(), strict=True)
@@ -79,10 +99,10 @@ def simulate(
                 else:
                     error.add_note(f"in {where}")
                     raise
-        return points[kept], cubes[: len(kept)]
+        return points[kept], *(array[: len(kept)] for array in arrays)
 
-    def batches() -> Generator[tuple[Array, Array], None, None]:
-        chunks = spans(len(points), model.cells_a_chunk // (len(model.redshifts) * math.prod(model.box.cells)))
+    def batches() -> Generator[tuple[Array, ...], None, None]:
+        chunks = spans(len(points), model.cells_a_chunk // ((1 + slopes) * math.prod(shape)))
         with progress("simulating", len(points), "simulations") as bar:
             results = map_chunks(work, chunks, model.threads if threads is None else threads)
             for span, batch in zip(chunks, results, strict=True):
@@ -91,9 +111,13 @@ def simulate(
 
     source = "prior" if theta is None else theta if isinstance(theta, str) else "given"
     settings = {"simulation": {**model.settings, "count": len(points), "seed": seed, "theta": source}}
+    if gradients:
+        settings["simulation"] |= {"gradients": "returned" if step is None else "differences", "gradient_step": step}
     frame: dict[str, Any] = {"redshifts": model.redshifts, "box": model.box, "prior": model.prior}
     with closing(model), closing(batches()) as arriving:
-        return collect_suite(arriving, len(points), settings=settings, out=out, dtype=precision, **frame)
+        return collect_suite(
+            arriving, len(points), settings=settings, out=out, dtype=precision, gradients=slopes, **frame
+        )
 
 
 def simulation_seeds(seed: int, count: int) -> list[int]:
@@ -138,14 +162,46 @@ def choose_points(prior: Prior, count: int | None, theta: ArrayLike | str | None
     return points
 
 
-def _run(model: Simulator, theta: Array, seed: int, slot: Array) -> None:
-    """Fill `slot` with one simulation."""
-    cubes = real_array("the simulator's cubes", model.run(theta.copy(), seed))
-    if slot.shape not in (cubes.shape, (1, *cubes.shape)):
-        raise InputError(f"the simulator must return (redshifts, nx, ny, nz) = {slot.shape}, got {cubes.shape}")
+def check_gradients(simulator: Any, gradients: object, step: object) -> None:
+    """Refuse a way to gradients that this simulator does not have."""
+    returned = isinstance(gradients, str) and gradients == "returned"
+    if not returned and not isinstance(gradients, bool | np.bool_):
+        raise InputError(f'gradients must be true, false or "returned", got {gradients!r}')
+    if returned and not callable(simulator):
+        raise InputError(f"{simulator} returns no gradients: set gradients to true for central differences")
+    if not 1e-9 <= positive_number("gradient_step", step) <= 0.25:
+        raise InputError(f"gradient_step is a share of each parameter's range, from 1e-9 to 0.25, got {step}")
+
+
+def _run(
+    model: Simulator, theta: Array, seed: int, step: float | None, cubes: Array, gradients: Array | None = None
+) -> None:
+    """Fill `cubes` and any `gradients` with one simulation. Without a `step`, the simulator returns both."""
+
+    def run(point: Array) -> Array:
+        return _fill("cubes", model.run(point, seed), np.empty_like(cubes))
+
+    result = model.run(theta.copy(), seed)
+    if gradients is not None and step is None:
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise InputError(f"the simulator must return the pair (cubes, gradients), got {type(result).__name__}")
+        _fill("gradients", result[1], gradients)
+        result = result[0]
+    _fill("cubes", result, cubes)
+    if gradients is not None and step is not None:
+        _fill("gradients", central_differences(run, theta, cubes, model.prior, step), gradients)
+
+
+def _fill(what: str, given: ArrayLike, slot: Array) -> Array:
+    """`slot`, with what the simulator gave in it. That may lack the axis of a single redshift."""
+    values, extra = real_array(f"the simulator's {what}", given), slot.ndim - 4
+    if slot.shape not in (values.shape, (*values.shape[:extra], 1, *values.shape[extra:])):
+        axes = f"({'parameters, ' * extra}redshifts, nx, ny, nz)"
+        raise InputError(f"the simulator must return {axes} = {slot.shape}, got {values.shape}")
     with np.errstate(over="ignore"):
-        slot[...] = cubes
-    require_finite("the simulator's cubes (redshift, x, y, z)", slot)
+        slot[...] = values.reshape(slot.shape)
+    require_finite(f"the simulator's {what} ({'parameter, ' * extra}redshift, x, y, z)", slot)
+    return slot
 
 
 def _check_dtype(dtype: Any) -> np.dtype[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from l21.core.checks import Array, InputError, float_array, require_finite
 from l21.core.streams import fingerprint, stream
 from l21.cubes.box import Box
+from l21.instrument.response import NoiseStream
 from l21.instrument.telescope import Telescope
 from l21.statistics.measuring import centred
 
@@ -40,15 +41,15 @@ class DrawnNoise:
         order = stream(self.seed, "noise blocks").permutation(simulations)
         return [np.sort(block) for block in _cut(order, size, self.box)]
 
-    def own(self, simulations: Array, redshift: int) -> Array:
-        """(simulations, nx, ny, nz)."""
-        return np.concatenate([self._stream(redshift, 1, 0, simulation)(slice(0, 1)) for simulation in simulations])
+    def own(self, simulations: Array, redshift: int) -> list[NoiseStream]:
+        """For each simulation, a stream of one cube."""
+        return [self._stream(redshift, 1, 0, simulation) for simulation in simulations]
 
-    def shared(self, block: int, redshift: int) -> Callable[[slice], Array]:
+    def shared(self, block: int, redshift: int) -> NoiseStream:
         """From a run of realisations to their cubes."""
         return self._stream(redshift, self.realisations, 1, block)
 
-    def _stream(self, index: int, count: int, *position: int) -> Callable[[slice], Array]:
+    def _stream(self, index: int, count: int, *position: int) -> NoiseStream:
         redshift = self.redshifts[index]
         repeats = int(np.count_nonzero(self.redshifts[:index] == redshift))
         return self.telescope.noise_stream(self.box, redshift, count, self.seed, self.suite_key, *position, repeats)
