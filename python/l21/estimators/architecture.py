@@ -7,6 +7,7 @@ A trunk maps theta to a hidden state, and five heads map that to the density. Fo
 and z is a unit normal, or a Student-t. The matrix from y - means to z is the Cholesky factor of the precision.
 """
 
+import math
 from dataclasses import dataclass
 
 PARTS = ("trunk", "weights", "means", "scales", "diagonal", "couplings")
@@ -14,6 +15,7 @@ ACTIVATIONS = ("linear", "tanh", "silu", "residual_silu", "exp", "sigmoid")
 LARGEST_LOG_SCALE = 8.0
 
 _DEPTH = 6
+_FREEDOM = 8.0  # while training, where heavy tails keep a few odd simulations from bending the fit
 _MOST_COUPLING_WEIGHTS = 100_000
 
 
@@ -37,15 +39,15 @@ class Layer:
 class Architecture:
     """`layers` are in the order of PARTS, and the features are in groups of `group_sizes`, one after another.
 
-    The degrees of freedom are learned, above `least_freedom`; None means Gaussians. The paper's network has
-    `scales_rows` false: z_i = diagonal_i u_i + sum over j < i of couplings_ij u_j.
+    Infinite degrees of `freedom` make Gaussians. The paper's network has `scales_rows` false, which means
+    z_i = diagonal_i u_i + sum over j < i of couplings_ij u_j.
     """
 
     name: str
     layers: tuple[Layer, ...]
     group_sizes: tuple[int, ...]
     components: int
-    least_freedom: float | None
+    freedom: float
     scales_rows: bool = True
 
     @property
@@ -53,25 +55,27 @@ class Architecture:
         return sum(self.group_sizes)
 
 
-def simple(parameters: int, group_sizes: tuple[int, ...], width: int) -> Architecture:
+def simple(parameters: int, group_sizes: tuple[int, ...], simulations: int) -> Architecture:
     """One Student-t whose couplings, which whiten the features, are the same at every theta."""
-    layers = [*_trunk(parameters, width), Layer("weights", 0, len(group_sizes)), *_heads(width, sum(group_sizes))]
-    return Architecture("simple", tuple(layers), group_sizes, 1, least_freedom=6.0)
+    trunk = _trunk(parameters, simulations)
+    layers = [*trunk, Layer("weights", 0, len(group_sizes)), *_heads(trunk[-1].outputs, sum(group_sizes))]
+    return Architecture("simple", tuple(layers), group_sizes, 1, _FREEDOM)
 
 
-def full(parameters: int, group_sizes: tuple[int, ...], width: int, components: int) -> Architecture:
+def full(parameters: int, group_sizes: tuple[int, ...], simulations: int, components: int) -> Architecture:
     """A mixture in which everything depends on theta. The couplings pass through a narrow layer, to be cheap."""
-    features = sum(group_sizes)
+    trunk, features = _trunk(parameters, simulations), sum(group_sizes)
+    width = trunk[-1].outputs
     couplings = components * features**2
     rank = min(width // 2, _MOST_COUPLING_WEIGHTS // couplings)
     layers = [
-        *_trunk(parameters, width),
+        *trunk,
         Layer("weights", width, components * len(group_sizes), gain=0.3, start=0),
         *_heads(width, components * features),
     ]
     if rank and max(group_sizes) > 1:
         layers += [Layer("couplings", width, rank), Layer("couplings", rank, couplings, gain=0.05, start=0, decay=6)]
-    return Architecture("full", tuple(layers), group_sizes, components, least_freedom=1.0)
+    return Architecture("full", tuple(layers), group_sizes, components, _FREEDOM)
 
 
 def paper(parameters: int, group_sizes: tuple[int, ...], components: int) -> Architecture:
@@ -89,17 +93,19 @@ def paper(parameters: int, group_sizes: tuple[int, ...], components: int) -> Arc
         *head("diagonal", features),
         *head("couplings", features**2),
     ]
-    return Architecture("paper", tuple(layers), group_sizes, components, least_freedom=None, scales_rows=False)
+    return Architecture("paper", tuple(layers), group_sizes, components, math.inf, scales_rows=False)
 
 
-def _trunk(parameters: int, width: int) -> list[Layer]:
-    # On a few hundred simulations, deep and narrow interpolates better than shallow and wide.
-    return [Layer("trunk", parameters, width, "silu"), *[Layer("trunk", width, width, "residual_silu")] * (_DEPTH - 1)]
+def _trunk(parameters: int, simulations: int) -> list[Layer]:
+    # On a few hundred simulations, deep, narrow and with no short cuts interpolates best.
+    width = max(32 if simulations < 4000 else 48, 16 * math.ceil(parameters / 8))
+    hidden = Layer("trunk", width, width, "silu" if simulations < 1000 else "residual_silu")
+    return [Layer("trunk", parameters, width, "silu"), *[hidden] * (_DEPTH - 1)]
 
 
 def _heads(width: int, outputs: int) -> list[Layer]:
     return [
-        Layer("means", width, outputs, start=0.01),
+        Layer("means", width, outputs, gain=1.7, start=0.01),
         Layer("scales", width, outputs, "exp", gain=0.3, start=0, decay=10),
         Layer("diagonal", width, outputs, "exp", gain=0.3, start=0, decay=10),
     ]

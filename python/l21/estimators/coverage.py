@@ -9,7 +9,6 @@ from l21.core.checks import Array
 from l21.estimators.network import Network
 
 _MARGIN = 0.25  # of a feature's range
-_DRAWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +35,3 @@ class Coverage:
         """(observations,): those that no draw from their posterior fits, though each feature may be in range."""
         best = [network(samples, y, np.arange(len(y)), misfit=True).min(axis=1) for network in networks]
         return np.median(best, axis=0) > self.largest_misfit
-
-
-def thinned(samples: Array) -> Array:
-    """Enough of each observation's draws for `unexplained`."""
-    return samples[:, :: max(samples.shape[1] // _DRAWS, 1)]

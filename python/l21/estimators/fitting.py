@@ -16,6 +16,7 @@ from l21.estimators.network import Network
 from l21.estimators.optimisers import OPTIMISERS
 from l21.estimators.rows import Batches, Rows, Window
 from l21.estimators.schedule import Schedule
+from l21.estimators.tails import fit_tails
 
 
 class Fit:
@@ -71,6 +72,10 @@ class Fit:
         if math.isnan(validation) or self._overfits():
             self._finish_early()
 
+    def finish(self) -> None:
+        """Correct the best network's tails and width, which training rows flatter."""
+        self.network = fit_tails(self.network, *self.validation)
+
     def _overfits(self) -> bool:
         """Whether, for a third of the schedule, only the training loss has improved."""
         waited = len(self._log) - 1 - self._best_round
@@ -93,6 +98,7 @@ def run_fits(fits: Sequence[Fit], rows: Rows, threads: int | None, on_round: Cal
     for window in rows.windows(fits[0].schedule.rounds, threads):
         run_chunks(functools.partial(Fit.advance, window=window), [fit for fit in fits if not fit.done], threads)
         on_round(len(fits))
+    run_chunks(Fit.finish, fits, threads)
 
 
 @functools.lru_cache(maxsize=16)

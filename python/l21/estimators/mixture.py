@@ -4,15 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaln
 
 from l21.core.checks import Array
 from l21.estimators.architecture import ACTIVATIONS, LARGEST_LOG_SCALE, PARTS, Architecture
-from l21.estimators.backend import keras, ops, tf
+from l21.estimators.backend import keras, ops
 from l21.estimators.network import Network
 
 Tensor = Any
 
-_LARGEST_LOG_FREEDOM = 6.0
 _ACTIVATIONS = {
     "linear": lambda a, _: a,
     "tanh": lambda a, _: ops.tanh(a),
@@ -27,7 +27,7 @@ class MixtureDensity(keras.Layer):
     """log q(y | theta) for theta (simulations, parameters) and y (simulations, realisations, features).
 
     The network runs once for each simulation, and all its realisations are scored against that one output. The weights
-    are a matrix for each layer with the bias as its last row, the constant couplings, and the degrees of freedom.
+    are a matrix for each layer with the bias as its last row, and then the constant couplings.
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -48,12 +48,11 @@ class MixtureDensity(keras.Layer):
         z = diagonal * (u + coupled) if architecture.scales_rows else diagonal * u + coupled
         squares = self._by_group(ops.square(z))
         terms = self._by_group(ops.log(ops.abs(scales * diagonal)))
-        if architecture.least_freedom is None:
+        if math.isinf(freedom := architecture.freedom):
             terms = terms - (squares + sizes * math.log(2 * math.pi)) / 2
         else:
-            freedom = architecture.least_freedom + ops.exp(ops.minimum(self.matrices[-1][0], _LARGEST_LOG_FREEDOM))
             power = (freedom + sizes) / 2
-            constant = tf.math.lgamma(power) - tf.math.lgamma(freedom / 2) - sizes / 2 * ops.log(math.pi * freedom)
+            constant = gammaln(power) - math.lgamma(freedom / 2) - sizes / 2 * math.log(math.pi * freedom)
             terms = terms + constant - power * ops.log1p(squares / freedom)
         if components == 1:
             return ops.sum(terms, axis=(1, 3))
@@ -72,8 +71,8 @@ class MixtureDensity(keras.Layer):
         mask = _coupling_mask(self.architecture).T.astype(np.float32)
         shape = (-1, self.architecture.components, *mask.shape)
         if varying is None and self.architecture.components == 1:  # One large product is quicker than many small ones.
-            return ops.reshape(ops.matmul(ops.reshape(u, (-1, len(mask))), self.matrices[-2] * mask), ops.shape(u))
-        couplings = ops.reshape(self.matrices[-2], shape) if self.architecture.scales_rows else 0
+            return ops.reshape(ops.matmul(ops.reshape(u, (-1, len(mask))), self.matrices[-1] * mask), ops.shape(u))
+        couplings = ops.reshape(self.matrices[-1], shape) if self.architecture.scales_rows else 0
         return ops.matmul(u, (couplings if varying is None else couplings + ops.reshape(varying, shape)) * mask)
 
     def _by_group(self, values: Tensor) -> Tensor:
@@ -93,9 +92,8 @@ def first_weights(architecture: Architecture, scatter: Array, generator: np.rand
     if architecture.scales_rows:
         last = {layer.part: (layer, matrix) for layer, matrix in zip(architecture.layers, matrices, strict=False)}
         scatter = np.tile(scatter, architecture.components)
-        last["means"][1][-1] = scatter * generator.normal(size=len(scatter)) / 2
+        last["means"][1][-1] = scatter * generator.normal(size=len(scatter)) / 2 / last["means"][0].gain
         last["scales"][1][-1] = -np.log(scatter) / last["scales"][0].gain
-    matrices[-1][:] = 1
     return matrices
 
 
@@ -104,7 +102,7 @@ def decay_rates(architecture: Architecture) -> list[Array]:
     rates = [np.zeros((rows, 1), np.float32) for rows, _ in _shapes(architecture)]
     for layer, rate in zip(architecture.layers, rates, strict=False):
         rate[:-1] = layer.decay
-    rates[-2][:] = 1
+    rates[-1][:] = 1
     return rates
 
 
@@ -112,7 +110,7 @@ def export(architecture: Architecture, matrices: list[Array], centre: Array, spr
     """The same density for the kernel: gains multiplied in, and only the couplings that count."""
     layers = [[layer.part, layer.activation] for layer in architecture.layers]
     weights = [layer.gain * matrix for layer, matrix in zip(architecture.layers, matrices, strict=False)]
-    constant = matrices[-2].ravel()
+    constant = matrices[-1].ravel()
     if layers[-1][0] != "couplings":
         layers.append(["couplings", "linear"])
         weights.append(np.zeros((1, constant.size), np.float32))
@@ -120,9 +118,6 @@ def export(architecture: Architecture, matrices: list[Array], centre: Array, spr
     mask = _coupling_mask(architecture)
     squares = weights[-1].reshape(len(weights[-1]), architecture.components, *mask.shape)
     weights[-1] = squares.swapaxes(2, 3)[:, :, mask].reshape(len(squares), -1)
-    freedom = math.inf
-    if architecture.least_freedom is not None:
-        freedom = architecture.least_freedom + math.exp(min(matrices[-1].item(), _LARGEST_LOG_FREEDOM))
     layout = [
         [PARTS.index(part), ACTIVATIONS.index(activation), len(matrix) - 1, matrix.shape[1]]
         for (part, activation), matrix in zip(layers, weights, strict=True)
@@ -132,7 +127,7 @@ def export(architecture: Architecture, matrices: list[Array], centre: Array, spr
         np.concatenate([matrix.ravel() for matrix in weights]),
         np.array(architecture.group_sizes, np.int64),
         architecture.components,
-        freedom,
+        architecture.freedom,
         architecture.scales_rows,
         centre,
         spread,
@@ -141,7 +136,7 @@ def export(architecture: Architecture, matrices: list[Array], centre: Array, spr
 
 def _shapes(architecture: Architecture) -> list[tuple[int, int]]:
     couplings = (architecture.components * architecture.features, architecture.features)
-    return [*((layer.inputs + 1, layer.outputs) for layer in architecture.layers), couplings, (1, 1)]
+    return [*((layer.inputs + 1, layer.outputs) for layer in architecture.layers), couplings]
 
 
 def _labels(architecture: Architecture) -> Array:

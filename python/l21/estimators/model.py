@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from l21.core.checks import Array, InputError, finite_array
 from l21.core.prior import Prior
 from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings, to_json
-from l21.estimators.coverage import Coverage, thinned
+from l21.estimators.coverage import Coverage
 from l21.estimators.features import Observations, as_features, feature_names, listed
 from l21.estimators.network import Network
 from l21.estimators.scaling import Scaling, network_inputs
@@ -25,19 +25,26 @@ from l21.sampling.sampler import sample_batch
 Likelihood = Callable[[Array, Array], Array]
 Extra = Callable[[Array], ArrayLike]
 
+_DRAWS_FOR_EVIDENCE = 256
+_DRAWS_FOR_COVERAGE = 64
+
 
 @dataclass(eq=False, repr=False)
 class Model:
     """What `train` returns. `shapes` gives the shape of each statistic, in the order of the features.
 
-    `history` has for each member the arrays "step", "training" and "validation": losses in nats, in physical units.
+    Posteriors use the likelihood to the power 1 / `temperature`, which exceeds 1 only where validation found the
+    networks overconfident. `theta` is that of the table. `history` has for each member the arrays "step", "training"
+    and "validation": losses in nats a row, in physical units.
     """
 
     prior: Prior
     shapes: dict[str, tuple[int, ...]]
     scaling: Scaling
     networks: list[Network]
+    temperature: float
     coverage: Coverage
+    theta: Array
     history: list[dict[str, Array]]
     settings: Settings
 
@@ -51,12 +58,12 @@ class Model:
 
         theta (..., parameters) and x (..., features) broadcast against each other.
         """
-        return _log_mean(self._member_log_likelihoods(theta, x))
+        return _log_mean(self.temperature * self._tempered(theta, x))
 
     def likelihoods(self, x: Observations) -> list[Likelihood]:
         """For each member, a thread-safe f(theta (rows, points, parameters), cases (rows,)) -> (rows, points).
 
-        It gives the log-likelihood of the observation x[case] at each of the row's points.
+        It gives the log-likelihood of the observation x[case] at each of the row's points, over the temperature.
         """
         x = self._observations(x)
         y, jacobian = self.scaling(x), self.scaling.log_jacobian(x)[:, None]
@@ -65,6 +72,7 @@ class Model:
         def evaluate(network: Network, theta: Array, cases: Array) -> Array:
             values = network(inputs(theta), y, cases)
             values += jacobian[cases]
+            values /= self.temperature
             return values
 
         return [partial(evaluate, network) for network in self.networks]
@@ -90,6 +98,8 @@ class Model:
         posterior = sample_batch(members, self.prior, len(x), draws=draws, seed=seed, **sampling)
         settings = self.settings | posterior.settings
         settings["sampling"] = settings.get("sampling", {}) | {"extra_log_likelihood": extra_log_likelihood is not None}
+        if self.temperature != 1:
+            posterior = replace(posterior, log_evidence=self._untempered_evidence(x, posterior))
         return replace(posterior, x=x, outside=self._outside(x, posterior.samples), settings=settings)
 
     def log_posterior(self, theta: ArrayLike, posterior: Posterior, extra_log_likelihood: Extra | None = None) -> Array:
@@ -100,7 +110,7 @@ class Model:
         if posterior.settings.get("sampling", {}).get("extra_log_likelihood") and extra_log_likelihood is None:
             raise InputError("this posterior was drawn with an extra_log_likelihood: pass the same one here")
         theta = np.atleast_2d(finite_array("theta", theta))
-        density = _log_mean(self._member_log_likelihoods(theta, posterior.x) - evidence)
+        density = _log_mean(self._tempered(theta, posterior.x) - evidence)
         if extra_log_likelihood is not None:
             density += _extra_values(extra_log_likelihood, theta)
         return density + self.prior.log_prob(theta)
@@ -109,7 +119,8 @@ class Model:
         """Write the model as one HDF5 file."""
         with create_record(path, "model", self.settings) as file:
             self.prior.write(file)
-            file.attrs["shapes"] = to_json(self.shapes)
+            file.attrs.update(shapes=to_json(self.shapes), temperature=self.temperature)
+            file["theta"] = self.theta
             _write(file, "scaling", asdict(self.scaling))
             _write(file, "coverage", asdict(self.coverage))
             for index, (network, history) in enumerate(zip(self.networks, self.history, strict=True)):
@@ -127,7 +138,9 @@ class Model:
                     {name: tuple(shape) for name, shape in json.loads(file.attrs["shapes"]).items()},
                     Scaling(**_read(file["scaling"])),
                     [Network(**_read(file[f"networks/{index}"])) for index in members],
+                    float(file.attrs["temperature"]),
                     Coverage(**_read(file["coverage"])),
+                    file["theta"][:],
                     [_read(file[f"history/{index}"]) for index in members],
                     read_settings(file),
                 )
@@ -143,8 +156,8 @@ class Model:
             raise InputError(f"x must have shape (observations, features) or (features,), got {values.shape}")
         return values
 
-    def _member_log_likelihoods(self, theta: ArrayLike, x: Observations) -> Array:
-        """(..., members)."""
+    def _tempered(self, theta: ArrayLike, x: Observations) -> Array:
+        """(..., members): the values of `likelihoods`, row by row."""
         theta, x, names = np.atleast_1d(finite_array("theta", theta)), as_features(x, self.shapes), self.prior.names
         if theta.shape[-1] != len(names):
             raise InputError(f"theta's last axis must hold {', '.join(names)}, got shape {theta.shape}")
@@ -157,9 +170,16 @@ class Model:
         members = self.likelihoods(x.reshape(-1, x.shape[-1]))
         return np.stack([member(points, cases).reshape(shape) for member in members], axis=-1)
 
+    def _untempered_evidence(self, x: Array, posterior: Posterior) -> Array:
+        """log p(x) for the likelihood itself, by importance sampling from the wider, tempered posterior."""
+        draws, cases = posterior.samples[:, :_DRAWS_FOR_EVIDENCE], np.arange(len(x))
+        tempered = np.stack([member(draws, cases) for member in self.likelihoods(x)], axis=-1)
+        drawn_from = _log_mean(tempered - np.asarray(posterior.member_log_evidence)[:, None])
+        return _log_mean(_log_mean(self.temperature * tempered) - drawn_from)
+
     def _outside(self, x: Array, samples: Array) -> Array:
         strays = self.coverage.out_of_range(self.scaling.standardised(x))
-        inputs = network_inputs(self.prior, thinned(samples))
+        inputs = network_inputs(self.prior, samples[:, :_DRAWS_FOR_COVERAGE])
         outside = strays.any(axis=1) | self.coverage.unexplained(self.networks, inputs, self.scaling(x))
         if outside.any():
             names = [name for name, stray in zip(feature_names(self.shapes), strays.any(axis=0), strict=True) if stray]

@@ -34,7 +34,7 @@ def read_sample(table: Table, names: list[str], simulations: Array) -> Array:
 
 
 class Rows:
-    """The table as the networks see it, holding at most `memory` bytes of it. `fitted` are the scaling's simulations."""
+    """The table as the networks see it, at most `memory` bytes at a time. `fitted` are the scaling's simulations."""
 
     def __init__(self, table: Table, names: list[str], scaling: Scaling, fitted: Array, memory: int) -> None:
         self._table, self._names, self.scaling = table, names, scaling

@@ -42,7 +42,7 @@ def default_schedule(simulations: int, realisations: int, steps: int | None) -> 
     """More simulations get more steps, a lower rate and less weight decay."""
     steps = steps or min(1500 + round(1.2 * simulations), 30_000)
     size = max(simulations, 200) / 300
-    round_steps = 50 if steps < 3000 else 100
+    round_steps = 50 if steps < 1700 else 100
     return Schedule(
         optimiser="soap",
         rounds=math.ceil(steps / round_steps),

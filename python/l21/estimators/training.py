@@ -22,6 +22,7 @@ from l21.estimators.rows import Rows, read_sample
 from l21.estimators.scalers import fit_scaling, paper_scaling
 from l21.estimators.scaling import network_inputs
 from l21.estimators.schedule import Schedule, default_schedule, paper_schedule
+from l21.estimators.temperature import fit_temperature
 
 if TYPE_CHECKING:
     from l21.estimators.fitting import Fit
@@ -87,7 +88,11 @@ def train(
         np.concatenate([scaling.standardised(x).reshape(-1, len(labels)) for x in seen]),
         np.concatenate([fit.network.of_rows(*fit.validation, misfit=True).ravel() for fit in fits]),
     )
-    settings = {
+    networks, history = [fit.network for fit in fits], [fit.history for fit in fits]
+    # The first realisation is the one whose noise other simulations are least likely to share.
+    held_out = [(table.theta[fold], fit.validation[1][:, 0]) for fold, fit in zip(folds, fits, strict=True)]
+    temperature = 1.0 if is_paper else fit_temperature(table.prior, networks, held_out, seed, threads)
+    training = {
         "statistics": names,
         "target": target,
         "density": density,
@@ -98,11 +103,12 @@ def train(
         "preset": preset,
         "steps": schedule.steps,
         "simulations": len(table),
+        "temperature": temperature,
         "ignored": ignored,
         "seed": seed,
     }
-    networks, history = [fit.network for fit in fits], [fit.history for fit in fits]
-    return Model(table.prior, shapes, scaling, networks, coverage, history, table.settings | {"training": settings})
+    settings = table.settings | {"training": training}
+    return Model(table.prior, shapes, scaling, networks, temperature, coverage, table.theta, history, settings)
 
 
 def validation_folds(simulations: int, members: int, seed: int) -> tuple[list[Array], Array]:
@@ -123,11 +129,8 @@ def _candidates(table: Table, sizes: tuple[int, ...], components: int, form: str
     if is_paper:
         choose("form for the paper's preset", form, dict.fromkeys(["auto", "full"]))
         return [architecture.paper(parameters, sizes, components)]
-    width = max(32 if len(table) < 4000 else 48, 16 * math.ceil(parameters / 8))
-    simple, full = (
-        architecture.simple(parameters, sizes, width),
-        architecture.full(parameters, sizes, width, components),
-    )
+    simple = architecture.simple(parameters, sizes, len(table))
+    full = architecture.full(parameters, sizes, len(table), components)
     return choose("form", form, {"auto": [simple, full], "simple": [simple], "full": [full]})
 
 
