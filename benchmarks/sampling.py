@@ -110,21 +110,21 @@ def time_against_emcee(model, x, timed):
         print(f"- {name}: {timing.duration(seconds)}")
 
 
-def reference(members, prior, case, rough, points=2_000_000):
-    """The averaged posterior's mean and deviation and each member's log evidence, by plain importance sampling.
+def reference(members, prior, case, rough, points=4_000_000):
+    """The averaged posterior's mean and deviation, the members' log evidence and the ESS, by importance sampling.
 
-    Nine tenths of the points come from a broad Student-t about the `rough` draws, and the rest from the prior.
+    Half of the points come from a broad Student-t about the `rough` draws, and the rest from the prior.
     """
     broad = scipy.stats.multivariate_t(rough.mean(axis=0), 1.3 * np.cov(rough.T), df=4, seed=case)
-    theta = np.concatenate([broad.rvs(points * 9 // 10), prior.sample(points // 10, seed=case)])
+    theta = np.concatenate([broad.rvs(points // 2), prior.sample(points // 2, seed=case)])
     theta = theta[prior.contains(theta)]
     log_prior = prior.log_prob(theta)
-    offset = log_prior - np.logaddexp(np.log(0.9) + broad.logpdf(theta), np.log(0.1) + log_prior) - np.log(points)
+    offset = log_prior - np.logaddexp(broad.logpdf(theta), log_prior) - np.log(points // 2)
     log_weights = np.stack([member(theta[None], np.array([case]))[0] + offset for member in members])
     log_evidence = scipy.special.logsumexp(log_weights, axis=1)
     weights = np.exp(log_weights - log_evidence[:, None]).mean(axis=0)
     mean = weights @ theta
-    return mean, np.sqrt(weights @ (theta - mean) ** 2), log_evidence
+    return mean, np.sqrt(weights @ (theta - mean) ** 2), log_evidence, 1 / (weights @ weights)
 
 
 def check_accuracy(model, x, observations=6, repeats=20):
@@ -132,10 +132,11 @@ def check_accuracy(model, x, observations=6, repeats=20):
     repeated = [lambda theta, cases, member=member: member(theta, cases // repeats) for member in members]
     rough = sample_batch(members, prior, observations, seed=0).samples
     exact = [reference(members, prior, case, draws) for case, draws in enumerate(rough)]
-    mean, deviation, log_evidence = (np.array(part)[:, None] for part in zip(*exact, strict=True))
+    mean, deviation, log_evidence, ess = (np.array(part)[:, None] for part in zip(*exact, strict=True))
     print(
         f"\n## {len(members)} networks against importance sampling: {observations} observations, {repeats} runs each\n"
     )
+    print(f"The reference has at least {ess.min():.0f} effective samples.\n")
     print(
         "| draws | time each | largest bias | width: mean, range | scatter of means / ESS's forecast | log evidence: "
         "mean error, rms, largest |\n|---|---|---|---|---|---|"

@@ -155,7 +155,6 @@ void bind_sampling(py::module_& module) {
         return l21::fit_proposal(support, theta.data(), weights.data(), log_target.data(),
                                  weights.size(), most, key);
       }))
-      .def("__len__", [](const Proposal& proposal) { return proposal.components.size(); })
       .def("log_density",
            [](const Proposal& proposal, Array<double> theta) {
              Array<double> result(theta.shape(0));
