@@ -75,7 +75,7 @@ def cmfast(
 
 def _import_package() -> Any:
     if importlib.util.find_spec("py21cmfast") is None:
-        raise InputError("21cmFAST is not installed: pip install 'l21[21cmfast]', which needs GSL and FFTW to build")
+        raise InputError("21cmFAST is not installed: pip install 21cmFAST, which needs GSL and FFTW to build")
     import py21cmfast
 
     if py21cmfast.__version__.split(".")[0] != "4":
