@@ -63,7 +63,7 @@ def test_mistakes_are_refused_before_any_run(stand_in, options, message):
 
 def test_without_21cmfast_the_message_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "py21cmfast", None)
-    with pytest.raises(l21.InputError, match=r"l21\[21cmfast\]"):
+    with pytest.raises(l21.InputError, match="pip install 21cmFAST"):
         l21.simulate("21cmfast", 1, prior=STARS)
 
 
