@@ -70,10 +70,15 @@ class MixtureDensity(keras.Layer):
     def _coupled(self, u: Tensor, varying: Tensor | None) -> Tensor:
         mask = _coupling_mask(self.architecture).T.astype(np.float32)
         shape = (-1, self.architecture.components, *mask.shape)
-        if varying is None and self.architecture.components == 1:  # One large product is quicker than many small ones.
-            return ops.reshape(ops.matmul(ops.reshape(u, (-1, len(mask))), self.matrices[-1] * mask), ops.shape(u))
-        couplings = ops.reshape(self.matrices[-1], shape) if self.architecture.scales_rows else 0
-        return ops.matmul(u, (couplings if varying is None else couplings + ops.reshape(varying, shape)) * mask)
+        if varying is not None:
+            constant = ops.reshape(self.matrices[-1], shape) if self.architecture.scales_rows else 0
+            return ops.matmul(u, (constant + ops.reshape(varying, shape)) * mask)
+        # One large product for each component is quicker than a small one for each simulation.
+        products = [
+            ops.reshape(ops.matmul(ops.reshape(rows, (-1, len(mask))), couplings * mask), ops.shape(rows))
+            for rows, couplings in zip(ops.unstack(u, axis=1), ops.split(self.matrices[-1][:], shape[1]), strict=True)
+        ]
+        return ops.stack(products, axis=1)
 
     def _by_group(self, values: Tensor) -> Tensor:
         if len(self.architecture.group_sizes) == 1:
@@ -114,7 +119,8 @@ def export(architecture: Architecture, matrices: list[Array], centre: Array, spr
     if layers[-1][0] != "couplings":
         layers.append(["couplings", "linear"])
         weights.append(np.zeros((1, constant.size), np.float32))
-    weights[-1][-1] += constant
+    if architecture.scales_rows:
+        weights[-1][-1] += constant
     mask = _coupling_mask(architecture)
     squares = weights[-1].reshape(len(weights[-1]), architecture.components, *mask.shape)
     weights[-1] = squares.swapaxes(2, 3)[:, :, mask].reshape(len(squares), -1)

@@ -1,0 +1,92 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from l21.estimators import architecture
+from l21.estimators.mixture import MixtureDensity, export, first_weights
+from l21.estimators.tails import fit_tails
+
+ARCHITECTURES = {
+    "simple": architecture.simple(3, (7,), 300),
+    "simple in groups": architecture.simple(3, (3, 1, 3), 3000),
+    "full": architecture.full(3, (7,), 3000, 2),
+    "full in groups": architecture.full(3, (2, 5), 300, 3),
+    "full with no couplings": architecture.full(3, (1,) * 7, 300, 2),
+    "full with constant couplings": architecture.full(3, (250,), 300, 2),
+    "paper": architecture.paper(3, (7,), 2),
+    "paper in groups": architecture.paper(3, (4, 3), 1),
+}
+
+
+def random_weights(design, seed=1):
+    generator = np.random.default_rng(seed)
+    matrices = first_weights(design, np.ones(design.features), generator)
+    return [matrix + np.float32(0.4 * generator.normal(size=matrix.shape) / len(matrix) ** 0.5) for matrix in matrices]
+
+
+def random_network(design):
+    return export(design, random_weights(design), np.zeros(3), np.ones(3))
+
+
+@pytest.mark.parametrize("design", ARCHITECTURES.values(), ids=ARCHITECTURES)
+def test_the_kernel_equals_keras(design):
+    generator, matrices = np.random.default_rng(2), random_weights(design)
+    theta, y = generator.normal(size=(37, 3)), generator.normal(size=(37, 3, design.features)).astype(np.float32)
+    expected, _ = MixtureDensity(design).stateless_call(matrices, [], theta.astype(np.float32), y)
+    centre, spread = np.array([1e9, 0, -5]), np.array([2, 1e-12, 1])
+    found = export(design, matrices, centre, spread).of_rows(theta * spread + centre, y)
+    np.testing.assert_allclose(found, expected, rtol=2e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("freedom", [4, 300, np.inf])
+@pytest.mark.parametrize("sizes", [(2,), (1, 1)])
+def test_the_density_integrates_to_one(sizes, freedom):
+    network = replace(random_network(architecture.full(3, sizes, 300, 3)), freedom=freedom)
+    t, step = np.linspace(-6, 6, 300, retstep=True)
+    y = np.stack(np.meshgrid(np.sinh(t), np.sinh(t)), axis=-1).reshape(1, -1, 2).astype(np.float32)
+    areas = step**2 * np.outer(np.cosh(t), np.cosh(t)).ravel()
+    assert np.exp(network.of_rows(np.full((1, 3), 0.3), y)[0]) @ areas == pytest.approx(1, abs=1e-3)
+
+
+NETWORK = random_network(ARCHITECTURES["full"])
+Y = np.random.default_rng(3).normal(size=(5, 7)).astype(np.float32)
+
+
+@given(st.lists(st.integers(0, 4), max_size=9), st.integers(0, 70))
+def test_a_point_has_the_same_bits_in_any_batch(cases, points):
+    cases, theta = np.array(cases, int), np.random.default_rng(points).normal(size=(len(cases), points, 3))
+    alone = NETWORK(theta.reshape(-1, 1, 3)[::-1], Y, cases.repeat(points)[::-1])[::-1]
+    np.testing.assert_array_equal(NETWORK(theta, Y, cases), alone.reshape(len(cases), points))
+
+
+def test_threads_do_not_disturb_each_other():
+    batches = np.random.default_rng(4).normal(size=(16, 5, 2000, 3))
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda theta: NETWORK(theta, Y, np.arange(5)), batches))
+    np.testing.assert_array_equal(together, [NETWORK(theta, Y, np.arange(5)) for theta in batches])
+
+
+def test_bad_shapes_and_damaged_networks_raise():
+    theta = np.zeros((1, 4, 3))
+    with pytest.raises(IndexError, match="not the index of an observation"):
+        NETWORK(theta, Y, np.array([5]))
+    with pytest.raises(ValueError, match="rows, points, parameters"):
+        NETWORK(theta[..., :2], Y, np.array([0]))
+    for damage in ({"weights": NETWORK.weights[:-1]}, {"components": 3}, {"layers": NETWORK.layers[::-1]}):
+        with pytest.raises(ValueError, match="damaged"):
+            replace(NETWORK, **damage)(theta, Y, np.array([0]))
+
+
+@pytest.mark.parametrize(("freedom", "width"), [(2, 1.5), (20, 0.7)])
+def test_tails_and_width_are_recovered_from_held_out_rows(freedom, width):
+    design, generator = architecture.simple(3, (5,), 300), np.random.default_rng(5)
+    unit = export(design, [0 * matrix for matrix in random_weights(design)], np.zeros(3), np.ones(3))
+    y = width * generator.normal(size=(4000, 1, 5)) / np.sqrt(generator.chisquare(freedom, (4000, 1, 1)) / freedom)
+    fitted = fit_tails(unit, np.zeros((4000, 3)), y.astype(np.float32))
+    assert fitted.freedom == pytest.approx(freedom, rel=0.25)
+    misfit = fitted.of_rows(np.zeros((1, 3)), np.ones((1, 1, 5), np.float32), misfit=True)
+    assert misfit.item() == pytest.approx(5 / width**2, rel=0.1)

@@ -1,0 +1,220 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+import l21
+from l21.estimators.rows import Batches, Rows
+from l21.estimators.scaling import Scaling
+from l21.estimators.schedule import default_schedule, paper_schedule
+from l21.estimators.training import validation_folds
+
+QUICK = {"form": "simple", "members": 2, "steps": 300, "seed": 1}
+SQUARE = l21.Prior({"a": (-3, 3), "b": (-3, 3)})
+
+
+def simulated(simulator, simulations, seed, prior=SQUARE):
+    theta = prior.sample(simulations, seed=seed)
+    return l21.Table(theta, {"x": simulator(theta, np.random.default_rng(seed))}, prior=prior)
+
+
+def shortfall(model, linear):
+    test = linear.table(2000, 1, seed=9)
+    x = test.features()[:, 0]
+    return np.mean(linear.log_likelihood(test.theta, x) - model.log_likelihood(test.theta, x))
+
+
+def test_a_gaussian_likelihood_is_learned_in_physical_units_by_the_simple_form(linear_model, linear):
+    assert -0.02 < shortfall(linear_model, linear) < 0.05
+    assert linear_model.settings["training"]["form"] == "simple"
+    assert len(linear_model.history) == 5
+    entropy = np.linalg.slogdet(2 * np.pi * np.e * linear.covariance)[1] / 2
+    assert np.mean([member["validation"].min() for member in linear_model.history]) == pytest.approx(entropy, abs=0.2)
+
+
+def test_posteriors_are_calibrated_although_realisations_share_their_scatter(linear_model, linear):
+    result = l21.evaluate(linear_model, linear.table(800, 1, seed=2), draws=500, seed=1)
+    np.testing.assert_allclose(result.calibration.bias, 0, atol=0.15)
+    np.testing.assert_allclose(result.calibration.width, 1, atol=0.1)
+    assert result.posterior.outside.mean() < 0.005
+
+
+@pytest.mark.filterwarnings("ignore:.*lie outside")
+def test_on_a_small_suite_one_network_is_overconfident_and_the_ensemble_is_not():
+    waves = np.random.default_rng(0).normal(size=(2, 12))
+
+    def simulator(theta, generator):
+        return np.sin(theta @ waves) + 0.02 * generator.normal(size=(len(theta), 12))
+
+    model, test = l21.train(simulated(simulator, 120, 1), form="simple", seed=1), simulated(simulator, 500, 2)
+    widths = l21.evaluate(model, test, draws=500, seed=1).calibration.width
+    assert model.temperature > 1 and widths.min() > 0.95 and widths.max() < 1.25
+    model.networks, model.temperature = model.networks[:1], 1
+    assert l21.evaluate(model, test, draws=500, seed=1).calibration.width.max() < 0.85
+
+
+def test_a_likelihood_with_two_modes_gets_the_full_mixture():
+    def simulator(theta, generator):
+        signs = generator.choice([-1, 1], (len(theta), 1), p=[0.3, 0.7])
+        return np.tile(theta * signs, 2) + 0.2 * generator.normal(size=(len(theta), 4))
+
+    model = l21.train(simulated(simulator, 990, 1), members=2, seed=1)
+    assert model.settings["training"]["form"] == "full"
+    assert np.mean(model.infer([2, 1, 2, 1], seed=1).samples[0, :, 0] > 0) == pytest.approx(0.7, abs=0.1)
+
+
+def test_heavy_tails_and_priors_that_are_not_flat():
+    prior = l21.Prior({"a": scipy.stats.lognorm(2), "b": scipy.stats.norm(0, 2)})
+
+    def simulator(theta, generator):
+        noise = generator.normal(size=(len(theta), 4)) / generator.normal(size=(len(theta), 1))
+        return np.tile(np.column_stack([np.log(theta[:, 0]), theta[:, 1]]), 2) + 0.1 * noise
+
+    model, test = (
+        l21.train(simulated(simulator, 990, 1, prior), members=2, seed=1),
+        simulated(simulator, 1000, 2, prior),
+    )
+    theta, x = test.theta, test["x"][:, 0]
+    residuals = x - np.tile(np.column_stack([np.log(theta[:, 0]), theta[:, 1]]), 2)
+    exact = scipy.stats.multivariate_t(np.zeros(4), 0.01 * np.eye(4), df=1).logpdf(residuals)
+    assert -0.05 < np.mean(exact - model.log_likelihood(theta, x)) < 0.3
+
+
+def test_groups_learn_no_correlation_between_them(linear_table, linear_model):
+    def interaction(model):
+        x = (
+            1e4
+            + 150 * np.array([1, 1 / 3, -2 / 3, 0])
+            + 20 * np.array([[0, 0, 0, 0], [1, 0, 0, 1], [1, 0, 0, 0], [0, 0, 0, 1]])
+        )
+        return model.likelihoods(x)[0](np.tile([0.5, 0], (4, 1, 1)), np.arange(4))[:, 0] @ [1, 1, -1, -1]
+
+    assert abs(interaction(linear_model)) > 0.1
+    assert interaction(l21.train(linear_table, groups="redshifts", **QUICK)) == pytest.approx(0, abs=1e-4)
+
+
+def test_one_seed_gives_the_same_bits_on_any_threads_from_memory_or_a_file(linear_table, tmp_path):
+    linear_table.save(tmp_path / "table.h5")
+    first = l21.train(linear_table, threads=1, **QUICK | {"seed": None})
+    seed = first.settings["training"]["seed"]
+    second = l21.train(l21.load(tmp_path / "table.h5"), threads=2, **QUICK | {"seed": seed})
+    other = l21.train(linear_table, **QUICK)
+    np.testing.assert_array_equal(first.networks[1].weights, second.networks[1].weights)
+    assert not np.array_equal(first.networks[1].weights, other.networks[1].weights)
+
+
+def test_validation_simulations_reach_neither_the_scaling_nor_the_weights(linear_table):
+    folds, _ = validation_folds(len(linear_table), 2, seed=1)
+    x = linear_table["x"].copy()
+    x[folds[0]] += 3
+    changed = l21.Table(linear_table.theta, {"x": x}, prior=linear_table.prior)
+    before, after = l21.train(linear_table, **QUICK), l21.train(changed, **QUICK)
+    np.testing.assert_equal(vars(before.scaling), vars(after.scaling))
+    np.testing.assert_array_equal(before.history[0]["training"], after.history[0]["training"])
+    assert not np.array_equal(before.history[0]["validation"], after.history[0]["validation"])
+    assert not np.array_equal(before.history[1]["training"], after.history[1]["training"])
+
+
+@given(st.integers(10, 3000), st.integers(1, 12))
+def test_each_member_has_its_own_fold(simulations, members):
+    folds, fitted = validation_folds(simulations, members, seed=1)
+    held_out = np.concatenate(folds)
+    assert len(fitted) >= simulations / 2 and not np.isin(fitted, held_out).any()
+    assert all(len(set(fold)) == len(fold) >= 2 for fold in folds)
+    assert len(set(held_out)) == min(len(held_out), simulations // 2)
+
+
+def test_training_stops_early_and_keeps_the_best_weights(linear):
+    table = linear.table(40, 16, seed=3)
+    model = l21.train(table, **QUICK | {"members": 1, "steps": 6000})
+    history, fold = model.history[0], validation_folds(40, 1, seed=1)[0][0]
+    loss = -model.log_likelihood(table.theta[fold, None], table.features(simulations=fold)).mean()
+    assert history["step"][-1] < 6000
+    assert loss == pytest.approx(history["validation"].min(), abs=1e-3) and loss < history["validation"][-1] - 0.01
+
+
+@pytest.mark.parametrize("memory", [2**30, 2**17, 2**15])
+def test_windows_cover_every_row_within_the_memory_allowed(linear_table, memory):
+    rows = Rows(linear_table, ["x"], Scaling.identity(4), np.arange(100), memory)
+    windows = list(dict.fromkeys(rows.windows(50, threads=1)))
+    assert max(window.y.nbytes for window in windows) <= memory
+    values = np.concatenate([window.y.ravel() for window in windows])
+    np.testing.assert_array_equal(np.sort(values), np.sort(linear_table["x"].astype(np.float32), axis=None))
+
+
+def test_a_streamed_table_trains_as_well(linear_table, linear, tmp_path):
+    linear_table.save(tmp_path / "table.h5")
+    model = l21.train(l21.load(tmp_path / "table.h5"), memory=2**15, **QUICK | {"steps": 1500})
+    assert shortfall(model, linear) < 0.1
+
+
+def test_batches_pass_once_through_the_training_rows_with_their_own_theta():
+    theta = SQUARE.sample(100, seed=1)
+    table = l21.Table(theta, {"x": np.arange(2000.0).reshape(100, 20, 1)}, prior=SQUARE)
+    rows = Rows(table, ["x"], Scaling.identity(1), np.arange(100), 2**30)
+    batches = Batches(rows, np.arange(10), paper_schedule(90, 20, steps=450), np.random.default_rng(1))
+    drawn = [batches.draw(window) for window in rows.windows(30, threads=1)]
+    inputs, y = (np.concatenate(part) for part in zip(*drawn, strict=True))
+    np.testing.assert_array_equal(np.sort(y, axis=None), np.arange(200, 2000))
+    np.testing.assert_array_equal(inputs, rows.theta[y[..., 0, 0].astype(int) // 20])
+
+
+def test_the_papers_preset(linear_table, linear):
+    schedule = paper_schedule(8000, 1000, None)
+    rates = np.concatenate([schedule.rates(round_) for round_ in range(schedule.rounds)])
+    assert (np.sum(rates == 2e-4) * 4, np.sum(rates == 2e-5) * 4) == (8e6, 4e6)
+    model = l21.train(linear_table, preset="paper", steps=20_000, seed=1)
+    assert len(model.networks) == 1 and model.networks[0].freedom == np.inf
+    assert -0.02 < shortfall(model, linear) < 0.3
+
+
+@given(st.integers(8, 10**7), st.integers(1, 1000))
+def test_the_default_rate_ends_near_zero_within_a_bounded_number_of_steps(simulations, realisations):
+    schedule = default_schedule(simulations, realisations, None)
+    assert schedule.steps <= 30_000 and 0 < schedule.rates(schedule.rounds - 1)[-1] < schedule.rate / 1000
+
+
+def test_a_constant_feature_is_named_and_watched(linear_table, linear):
+    statistics = {"x": linear_table["x"], "flat": np.zeros((900, 16, 1))}
+    with pytest.warns(UserWarning, match=r"constant or repeat others: flat\[0\]"):
+        model = l21.train(l21.Table(linear_table.theta, statistics, prior=linear.prior), **QUICK)
+    x = np.tile([*linear_table.features()[0, 0], 0], (2, 1))
+    x[1, 4] = 1e-3
+    with pytest.warns(UserWarning, match=r"out of range: flat\[0\]"):
+        assert model.infer(x, draws=500, seed=1).outside.tolist() == [False, True]
+
+
+def test_tensorflow_starts_in_silence():
+    script = "from l21.estimators.backend import tf; tf.function(tf.exp, jit_compile=True)(1.0)"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
+    assert done.stdout + done.stderr == b""
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"statistics": "y"}, "unknown statistic 'y'"),
+        ({"target": "ratio"}, "unknown target 'ratio'.*likelihood"),
+        ({"density": "mixtures"}, "Did you mean 'mixture'"),
+        ({"preset": "fast"}, "unknown preset"),
+        ({"form": "diagonal"}, "unknown form"),
+        ({"members": 0}, "members must be"),
+        ({"components": 1.5}, "components must be"),
+        ({"groups": [0, 1]}, "each of 4 features"),
+        ({"memory": -1}, "memory must be"),
+    ],
+)
+def test_bad_options_are_named(linear_table, options, message):
+    with pytest.raises(l21.InputError, match=message):
+        l21.train(linear_table, **options)
+
+
+def test_too_few_simulations_are_refused(linear):
+    with pytest.raises(l21.InputError, match="at least 10 simulations, got 9"):
+        l21.train(linear.table(9, 100, seed=1))
