@@ -65,7 +65,9 @@ class StoredArray(NDArrayOperatorsMixin):
 
     def _read(self, rows: Array, rest: tuple[Any, ...]) -> Array:
         row_shape = np.broadcast_to(0, self.shape[1:])[rest].shape
-        values = np.empty((len(rows), *row_shape), self.dtype)
+        # HDF5 copies value by value, 50 times slower, unless the array in memory has every axis of that in the file.
+        rest = tuple(part if isinstance(part, slice) else slice(int(part), int(part) + 1 or None) for part in rest)
+        values = np.empty((len(rows), *np.broadcast_to(0, self.shape[1:])[rest].shape), self.dtype)
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
         try:
             for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
@@ -73,7 +75,7 @@ class StoredArray(NDArrayOperatorsMixin):
                 self._dataset.read_direct(values, (run, *rest), np.s_[start:stop])
         except OSError as error:
             raise InputError(f"{self._dataset.file.filename} is damaged: {error}") from None
-        return values
+        return values.reshape(len(rows), *row_shape)
 
 
 def _is_forward_slice(part: object) -> bool:
