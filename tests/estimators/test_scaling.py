@@ -54,6 +54,13 @@ def test_an_outlier_does_not_crush_the_scaling():
     assert y[1:].std() == pytest.approx(1, abs=0.1) and y.max() < 40
 
 
+def test_a_users_feature_gets_a_logarithm_only_if_its_scatter_is_multiplicative():
+    values = THETA[:, :1, None] + np.random.default_rng(1).normal(size=(200, 4, 2))
+    x = np.stack([np.exp(values[..., 0]), 6 + values[..., 1]], axis=-1)
+    scaling = fit_scaling(THETA, x, {"x": (2,)}, KINDS, np.zeros(2, int))
+    assert 0 < scaling.floor[0] < 0.1 and scaling.floor[1] == 0
+
+
 def test_units_do_not_matter():
     x, units = rows(), 1e-20 ** np.array([2, 2, 1, 1, 1, 1, 1, 1, 2, 3, 4, 1])
     np.testing.assert_allclose(fitted(x * units)(x * units), fitted(x)(x), atol=1e-5)

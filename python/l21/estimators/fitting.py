@@ -74,6 +74,8 @@ class Fit:
 
     def finish(self) -> None:
         """Correct the best network's tails and width, which training rows flatter."""
+        if math.isinf(self._best_loss):
+            raise FloatingPointError("training diverged from the start: look for absurd values in the table")
         self.network = fit_tails(self.network, *self.validation)
 
     def _overfits(self) -> bool:

@@ -182,7 +182,7 @@ class Model:
         inputs = network_inputs(self.prior, samples[:, :_DRAWS_FOR_COVERAGE])
         outside = strays.any(axis=1) | self.coverage.unexplained(self.networks, inputs, self.scaling(x))
         if outside.any():
-            names = [name for name, stray in zip(feature_names(self.shapes), strays.any(axis=0), strict=True) if stray]
+            names = np.array(feature_names(self.shapes))[strays.any(axis=0)].tolist()
             cause = f"out of range: {listed(names)}" if names else "no parameters fit their features together"
             warnings.warn(
                 f"{outside.sum()} of {len(x)} observations lie outside what the model was trained on ({cause}), so "

@@ -20,7 +20,11 @@ def fit_scaling(inputs: Array, x: Array, shapes: Shapes, kinds: Mapping[str, str
     rows = x.reshape(-1, x.shape[-1]).astype(np.float64)
     scaling = Scaling.identity(rows.shape[1])
     for name, runs in runs_of(shapes).items():
-        if kinds[name] == "log":
+        if kinds[name] == "linear":
+            positive = runs.ravel()[rows[:, runs.ravel()].min(axis=0) > 0]
+            if len(positive):
+                scaling.floor[positive] = _helpful_floors(inputs, x[..., positive].astype(np.float64))
+        elif kinds[name] == "log":
             scaling.floor[runs.ravel()] = _floors(rows[:, runs.ravel()])
         elif kinds[name] in ("ratios", "moments"):
             scaling.floor[runs[:, 0]] = _floors(rows[:, runs[:, 0]])
@@ -67,6 +71,22 @@ def _floors(rows: Array) -> Array:
     """For each column, a size below nearly all of its values that are not zero."""
     sizes = [np.abs(column[column != 0]) for column in rows.T]
     return np.array([0.1 * np.quantile(size, 0.02) if len(size) else 1.0 for size in sizes])
+
+
+def _helpful_floors(inputs: Array, x: Array) -> Array:
+    """For positive features, the floor of the logarithm that makes the scatter most Gaussian, or 0 if none helps.
+
+    As in Box and Cox's method, each choice is scored by its Gaussian likelihood, with its Jacobian.
+    """
+
+    def log_scatter(y: Array) -> Array:
+        spread = np.maximum(y.std(axis=(0, 1)), 1e-300)
+        return np.log(spread * _scatter(inputs, (y - y.mean(axis=(0, 1))) / spread))
+
+    median = np.median(x, axis=(0, 1))
+    floors = np.array([0 * median, _floors(x.reshape(-1, x.shape[-1])), median / 3, median, 3 * median])
+    losses = [log_scatter(np.log1p(x / floor)) + np.log(x + floor).mean(axis=(0, 1)) for floor in floors[1:]]
+    return np.choose(np.argmin([log_scatter(x) - 0.01 - 3 / len(x), *losses], axis=0), floors)
 
 
 def _scatter(inputs: Array, y: Array) -> Array:

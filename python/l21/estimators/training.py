@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 from l21.core.checks import Array, InputError, choose, positive_number, whole_number
@@ -143,7 +144,7 @@ def _train_members(
     def start(chosen: Architecture, member: int) -> Fit:
         return Fit(chosen, schedule, rows, folds[member], stream(seed, "member", member))
 
-    with progress("training", (len(candidates) + len(folds) - 1) * schedule.rounds, "rounds") as bar:
+    with progress("Training", (len(candidates) + len(folds) - 1) * schedule.rounds, "rounds") as bar:
         first = []
         if len(candidates) > 1:
             trials = [start(candidate, 0) for candidate in candidates]
@@ -159,4 +160,5 @@ def _train_members(
 def _preferred(simple: "Fit", full: "Fit") -> "Fit":
     """The full mixture only if it wins by more than chance, counting each simulation once."""
     gains = (full.network.of_rows(*full.validation) - simple.network.of_rows(*simple.validation)).mean(axis=1)
-    return full if gains.mean() > _LEAST_GAIN + 2 * gains.std(ddof=1) / math.sqrt(len(gains)) else simple
+    chance = stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / math.sqrt(len(gains))
+    return full if gains.mean() > _LEAST_GAIN + chance else simple
