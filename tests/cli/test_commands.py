@@ -19,7 +19,7 @@ def peak(cubes):
     return cubes.max(axis=(1, 2, 3))
 
 def narrow(theta):
-    return -0.5 * ((theta[:, 1] - 0.25) / 0.002) ** 2
+    return -0.5 * ((theta[:, 1] - 0.42) / 0.002) ** 2
 """
 STUDY = """
 [simulate]
@@ -39,7 +39,7 @@ steps = 400
 fresh = 30
 draws = 100
 """
-INFER = "infer out/model-lmoments+peak.h5 z9.npy z8.npy --statistic mine.py:peak --redshifts 9,8 --size 200 --unit mK"
+INFER = "infer out/model-lmoments+peak.h5 z9.npy z8.npy --statistic mine.py:peak --size 200 --unit mK"
 
 
 def l21_command(line):
@@ -56,6 +56,7 @@ def finished(tmp_path_factory):
     assert l21_command(f"run {folder}/study.toml --out {folder}/out") == 0
     test = l21.load(folder / "out/test-suite.h5")
     np.save(folder / "z8.npy", test.cubes[0, 0])
+    np.save(folder / "unnamed.npy", test.cubes[0, 0])
     np.save(folder / "z9.npy", test.cubes[0, 1])
     return folder
 
@@ -127,11 +128,19 @@ def test_infer_takes_a_mock_to_its_posterior_plot_and_intervals(folder):
 def test_infer_checks_an_observations_noise_level(folder, capsys):
     telescope, box = l21.Telescope(), l21.Box(200, 16)
     for z in (8, 9):
-        np.save(f"seen{z}.npy", telescope.filter(np.load(f"z{z}.npy") / 5, box, z) + telescope.noise(box, z, 1, 1)[0])
-        np.save(f"loud{z}.npy", 2 * np.load(f"seen{z}.npy"))
-    assert l21_command(f"{INFER.replace(' z', ' seen')} --observed --out seen") == 0
-    assert l21_command(f"{INFER.replace(' z', ' loud')} --observed --out loud") == 1
+        np.save(f"seen_z{z}.npy", telescope.filter(np.load(f"z{z}.npy") / 5, box, z) + telescope.noise(box, z, 1, 1)[0])
+        np.save(f"loud_z{z}.npy", 2 * np.load(f"seen_z{z}.npy"))
+    assert l21_command(f"{INFER.replace(' z', ' seen_z')} --observed --out seen") == 0
+    assert l21_command(f"{INFER.replace(' z', ' loud_z')} --observed --out loud") == 1
     assert "noise is not the model's" in capsys.readouterr().err
+
+
+def test_a_suite_from_a_users_simulator_is_kept_when_its_settings_change(folder):
+    study = STUDY.replace(', ["lmoments", "peak"]', "").replace("fresh = 30", "test = 16")
+    for count in (160, 161):
+        (folder / "again.toml").write_text(study.replace("160", str(count)))
+        assert l21_command("run again.toml --out again") == 0
+    assert (len(l21.load("again/suite-earlier-1.h5")), len(l21.load("again/suite.h5"))) == (160, 161)
 
 
 def test_init_writes_a_study_of_the_suite(folder):
@@ -152,8 +161,10 @@ def test_init_writes_a_study_of_the_suite(folder):
         ("simulate --out new.h5", "needs count"),
         (INFER, "say --observed"),
         (INFER.replace("--size 200", "--size 300") + " --mock", "over 300 x 300 x 300 Mpc/h"),
-        (INFER.replace("9,8", "9,8.5") + " --mock", "one cube at each of z"),
-        (INFER.replace("--redshifts 9,8", "") + " --mock", "does not state its redshift"),
+        (INFER + " --mock --redshifts 8,9", "puts z9.npy at z = 8, but its name says 9"),
+        (INFER.replace("z8.npy", "unnamed.npy") + " --mock --redshifts 9,8.5", "one cube at each of z"),
+        (INFER.replace("z8.npy", "unnamed.npy") + " --mock", "does not state its redshift"),
+        ("summarize out/suite.h5 --out out/suite.h5 --overwrite", "cannot be its output too"),
         (INFER.replace("z8.npy", "") + " --mock", "not a lightcone"),
         (INFER.replace("--statistic mine.py:peak", "") + " --mock", "'peak' is not a built-in"),
     ],

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from astropy import units
 from astropy.coordinates import EarthLocation
 
 import l21
@@ -13,6 +14,9 @@ STATIONS = np.round(np.random.default_rng(0).normal(size=(30, 3)) * [150, 150, 2
     [
         ("", "{e} {n} {u}"),
         ("", "{i},{e},{n},{u}"),
+        ("# N east north up\n", "{i} {e} {n} {u}"),
+        ("N_station pos_x pos_y pos_z\n", "{i}0 {e} {n} {u}"),
+        ("x[km],y[km],z[km]\n", "{e}e-3,{n}e-3,{u}e-3"),
         ("# name\tnorth (m)\teast (m)\tup (m)\n", "S{i}\t{n}\t{e}\t{u}"),
         ("\ufeffOur array\n\nid;X;Y;Z\n", "{i};{e};{n};{u}"),
     ],
@@ -20,7 +24,7 @@ STATIONS = np.round(np.random.default_rng(0).normal(size=(30, 3)) * [150, 150, 2
 def test_a_layout_file_gives_its_stations(tmp_path, header, row):
     rows = [row.format(i=i, e=e, n=n, u=u) for i, (e, n, u) in enumerate(STATIONS)]
     (tmp_path / "layout.txt").write_text(header + "\r\n".join(rows), encoding="utf-8")
-    np.testing.assert_array_equal(l21.Telescope(tmp_path / "layout.txt").stations, STATIONS)
+    np.testing.assert_allclose(l21.Telescope(tmp_path / "layout.txt").stations, STATIONS)
 
 
 def test_longitudes_and_latitudes_give_the_baselines_that_astropy_does(tmp_path):
@@ -43,6 +47,21 @@ def test_a_table_of_sefd_sets_the_noise(tmp_path):
     assert telescope.noise_rms(BOX, 9) == pytest.approx(2 * l21.Telescope().noise_rms(BOX, 9), rel=1e-3)
     with pytest.raises(l21.InputError, match=r"covers 100 to 165 MHz.*67\.6 MHz"):
         telescope.noise(BOX, 20, 1)
+
+
+@pytest.mark.parametrize(
+    ("option", "header"),
+    [("sefd", "freq_MHz Tsys_K"), ("sefd", "freq_MHz Ae/Tsys"), ("sefd", "freq_GHz SEFD"), ("layout", "id radius")],
+)
+def test_a_table_of_another_quantity_is_refused(tmp_path, option, header):
+    np.savetxt(tmp_path / "table.txt", [[100, 500], [200, 600]], header=header)
+    with pytest.raises(l21.InputError, match="must name"):
+        l21.Telescope(**{option: tmp_path / "table.txt"})
+
+
+def test_numbers_with_units_are_refused_and_not_misread():
+    with pytest.raises(l21.InputError, match="to_value"):
+        l21.Telescope(STATIONS * units.km)
 
 
 def test_a_description_rebuilds_the_telescope_without_its_files(tmp_path):

@@ -40,7 +40,7 @@ def test_the_examples_are_valid_studies(path):
 
 
 def test_the_demonstration_compares_the_papers_four_sets():
-    plan = Plan(make_study(tomllib.loads(packaged("demo.toml"))))
+    plan = Plan(make_study(tomllib.loads(packaged("demo.toml"))), Path("unused"))
     assert [chosen.label for chosen in plan.sets] == ["power", "lmoments", "moments", "power + lmoments"]
 
 
@@ -59,6 +59,7 @@ def test_the_demonstration_compares_the_papers_four_sets():
         ('suite = "a.h5"\ntelescope = "ska"', r"telescope should be a \[section\]"),
         ('suite = "a.h5"\n[evaluate]\ntest = 0.1\nfolds = 3', "only one of test and folds"),
         ('suite = "a.h5"\n[summarize]\nnoise = "n.npy"', "needs filter_signal"),
+        ('suite = "a"\ntelescope.hours = 5\nsummarize = {noise = "n", filter_signal = true}', "hours would have no"),
         ("seed = 1", "needs suite ="),
         ("suite = a.h5", "not valid TOML.*line 1"),
     ],
@@ -75,6 +76,10 @@ def test_a_mistake_in_the_file_is_named(tmp_path, text, cause):
         ('[telescope]\nlayout = "ska-low-aa5"', "Did you mean 'ska-low-aa4'"),
         ('[evaluate]\nparameters = ["fesk"]', "Did you mean 'fesc'"),
         ("[evaluate]\ntest = 100", "leaves none"),
+        ("[evaluate]\ntest = 95", "would have 5 of 100"),
+        ('theta = "loreli-grid"', "leave count out"),
+        ("cells = 8192", r"work on .* would take \d+\.\d TiB"),
+        ('prior = { a = { distribution = "norm", loc = "x" } }', "wrong arguments for norm"),
         ("cells = 4", "8 cells or more"),
         ("[summarize]\nrealisations = 1_000_000_000_000", r"would take \d+\.\d PiB"),
     ],

@@ -33,6 +33,7 @@ def test_an_interrupted_stage_is_redone(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         stage(tmp_path, "whole", make=interrupted)
+    assert not list(tmp_path.glob("file*"))
     assert stage(tmp_path, "whole") == "whole"
 
 

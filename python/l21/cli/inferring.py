@@ -3,6 +3,7 @@
 import ast
 import csv
 import logging
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,8 @@ import l21
 from l21.cli.guards import Overwrite, Seed, Threads, require_new
 from l21.cli.parsing import parse_numbers
 from l21.core.checks import Array, InputError
+
+log = logging.getLogger("l21")
 
 _FILES = "What the files do not state"
 _OUTPUTS = ("posterior.h5", "corner.pdf", "intervals.csv")
@@ -33,6 +36,7 @@ def infer(
     ] = None,
     statistic: Annotated[list[str] | None, Option(help="file.py:function, for each statistic of your own.")] = None,
     noise: Annotated[str | None, Option(help="For --mock with a model trained on a bank: noise_z={z}.npy.")] = None,
+    read_noise: Annotated[list[str] | None, Option(help="A keyword for the files of --noise, as unit=mK.")] = None,
     any_noise_level: Annotated[
         bool, Option("--any-noise-level", help="Go on if the noise is not the model's.")
     ] = False,
@@ -52,7 +56,7 @@ def infer(
 
     for name in _OUTPUTS:
         require_new(out / name, overwrite)
-    trained = l21.Model.load(model)
+    trained = l21.load(model, "model")
     options = {"extra_log_likelihood": load_function(likelihood)} if likelihood else {}
     if "summary" in trained.settings:
         if observed is None:
@@ -61,7 +65,8 @@ def infer(
         given = _read_cubes(trained, cubes, redshifts, keywords | _grid(trained, downsample))
         if observed:
             _check_noise_level(trained, given, any_noise_level)
-        bank = None if noise is None else l21.read_noise(noise, trained.settings["summary"]["redshifts"], **keywords)
+        wanted = trained.settings["summary"]["redshifts"]
+        bank = None if noise is None else l21.read_noise(noise, wanted, **_keywords(read_noise or []))
         added = None if bank is None else bank[seed % len(bank)]
         own = [load_function(name) for name in statistic or []]
         x = l21.features(
@@ -83,6 +88,8 @@ def _keywords(pairs: list[str]) -> dict[str, Any]:
     keywords = {}
     for pair in pairs:
         key, _, value = pair.partition("=")
+        if key in ("redshift", "count", "path"):
+            raise InputError(f"--read does not take {key}; for redshifts there is --redshifts")
         if not value:
             raise InputError(f"--read takes KEY=VALUE, such as dtype=float32, got {pair!r}")
         try:
@@ -100,9 +107,8 @@ def _read_cubes(model: Any, paths: list[Path], redshifts: str | None, keywords: 
     """(redshifts, nx, ny, nz) in the model's order."""
     from l21.statistics.observing import Setup
 
-    places = [None] * len(paths) if redshifts is None else np.atleast_1d(parse_numbers("--redshifts", redshifts, float))
-    if len(paths) not in (1, len(places)):
-        raise InputError(f"--redshifts gives {len(places)} for {len(paths)} files")
+    setup = Setup.of(model)
+    places = _redshifts(paths, parse_numbers("--redshifts", redshifts, float), setup.redshifts)
     paths = paths * (len(places) // len(paths))
     cubes = [l21.read_cube(path, redshift=z, **keywords) for path, z in zip(paths, places, strict=True)]
     for path, cube in zip(paths, cubes, strict=True):
@@ -110,13 +116,40 @@ def _read_cubes(model: Any, paths: list[Path], redshifts: str | None, keywords: 
             raise InputError(f"{path} does not state its redshift: give --redshifts, in the order of the files")
     if len(set(paths)) < len(paths) and any(np.array_equal(cubes[0].data, cube.data) for cube in cubes[1:]):
         raise InputError(f"{paths[0]} is not a lightcone, so it cannot stand for several redshifts")
-    return Setup.of(model).stack(cubes)
+    stacked = setup.stack(cubes)
+    for path, cube in zip(paths, cubes, strict=True):
+        log.info("z = %g: %s", cube.redshift, path)
+    return stacked
+
+
+def _redshifts(paths: list[Path], given: Any, wanted: list[float]) -> list[float | None]:
+    """For each cube to read: the redshift given, or that in its name, as in dtb_z8.18.npy, if it is the model's."""
+    from l21.cubes.readers.geometry import REDSHIFT_TOLERANCE
+
+    if len(paths) == 1 < len(wanted):
+        return np.atleast_1d(wanted if given is None else given).tolist()
+    named = [[float(z) for z in re.findall(r"(?<![a-z])z[_=]?(\d+(?:\.\d+)?)", path.name.lower())] for path in paths]
+    known = [
+        zs[0] if len(zs) == 1 and np.abs(np.subtract(wanted, zs[0])).min() <= REDSHIFT_TOLERANCE else None
+        for zs in named
+    ]
+    if given is None:
+        return known
+    places = np.atleast_1d(given).tolist()
+    if len(places) != len(paths):
+        raise InputError(f"--redshifts gives {len(places)} for {len(paths)} files")
+    for path, z, own in zip(paths, places, known, strict=True):
+        if own is not None and abs(z - own) > 2 * REDSHIFT_TOLERANCE:
+            raise InputError(
+                f"--redshifts puts {path} at z = {z:g}, but its name says {own:g}: follow the files' order"
+            )
+    return places
 
 
 def _check_noise_level(model: Any, cubes: Array, go_on: bool) -> None:
     from l21.statistics.observing import Setup
 
-    setup, log = Setup.of(model), logging.getLogger("l21")
+    setup = Setup.of(model)
     mismatch = setup.noise_mismatch(cubes)
     if mismatch and not go_on:
         raise InputError(f"{mismatch}; --any-noise-level goes on all the same")

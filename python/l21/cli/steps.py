@@ -25,6 +25,7 @@ def simulate(
     cells: Annotated[int | None, Option(help="Cells along a side: 32.")] = None,
     redshift: Annotated[list[float] | None, Option(help="Repeat it for each: 8.18, 10.32 and 12.06.")] = None,
     shared_field: Annotated[bool | None, Option(help="One density field for all redshifts: no.")] = None,
+    gradients: Annotated[bool | None, Option(help="Add the gradients in theta, by central differences: no.")] = None,
     study: StudyFile = None,
     seed: StudySeed = None,
     threads: Threads = None,
@@ -35,9 +36,9 @@ def simulate(
 
     require_new(out, overwrite)
     section: dict[str, Any] = {"simulator": simulator, "count": count, "theta": theta, "size": size, "cells": cells}
-    section |= {"redshifts": redshift, "shared_field": shared_field}
+    section |= {"redshifts": redshift, "shared_field": shared_field, "gradients": gradients}
     chosen = _study(study, {"simulate": section, "seed": seed, "threads": threads})
-    _wrote(out, Simulating(chosen, chosen.simulate).run(out))
+    _wrote(out, Simulating(chosen, chosen.simulate, out).run(out))
 
 
 def summarize(
@@ -59,8 +60,8 @@ def summarize(
     from l21.study.schema import PAPER_SETS
     from l21.study.steps import Summarizing
 
-    require_new(out, overwrite)
-    cubes = l21.Suite.load(suite)
+    require_new(out, overwrite, suite)
+    cubes = l21.load(suite, "suite")
     layout = str(Path(layout).absolute()) if layout and Path(layout).is_file() else layout
     telescope = {"layout": layout, "hours": hours, "beam": beam, "uncertainty": uncertainty}
     options = {"telescope": telescope | {"sefd": sefd and sefd.absolute()}, "summarize": {"realisations": realisations}}
@@ -81,10 +82,10 @@ def split(
     record, outs = l21.load(file), (rest_out, test_out)
     if not hasattr(record, "split"):
         raise l21.InputError(f"{file} is not a suite or a table")
-    if len({path.resolve() for path in (file, *outs)}) < 3:
-        raise l21.InputError("the file and its two parts need three different names")
+    if rest_out.resolve() == test_out.resolve():
+        raise l21.InputError("the two parts need different names")
     for out in outs:
-        require_new(out, overwrite)
+        require_new(out, overwrite, file)
     for out, part in zip(outs, record.split(int(test) if test >= 1 else test, seed), strict=True):
         part.save(out)
         _wrote(out, part)
@@ -104,10 +105,10 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a likelihood on a table's statistics, by default all of them together."""
-    require_new(out, overwrite)
+    require_new(out, overwrite, table)
     options = _given({"members": members, "components": components, "steps": steps, "preset": preset})
     groups = "redshifts" if independent_redshifts else None
-    model = l21.train(l21.Table.load(table), statistic, groups=groups, seed=seed, threads=threads, **options)
+    model = l21.train(l21.load(table, "table"), statistic, groups=groups, seed=seed, threads=threads, **options)
     model.save(out)
     _wrote(out, model)
 
@@ -123,9 +124,9 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Infer on test simulations, and check the posteriors' calibration."""
-    require_new(out, overwrite)
+    require_new(out, overwrite, model, table)
     options: dict[str, Any] = {"cases": cases, "draws": draws, "seed": seed, "threads": threads}
-    evaluation = l21.evaluate(l21.Model.load(model), l21.Table.load(table), **options)
+    evaluation = l21.evaluate(l21.load(model, "model"), l21.load(table, "table"), **options)
     evaluation.save(out)
     print(f"{evaluation}\nWrote {out}")
 

@@ -48,6 +48,10 @@ def positive_number(what: str, value: object, *, or_zero: bool = False) -> float
 
 def real_array(what: str, values: ArrayLike) -> Array:
     """`values` as an array of real numbers in their own dtype, without a copy where they already are."""
+    if hasattr(values, "to_value") and str(getattr(values, "unit", "")):
+        raise InputError(
+            f"{what} must be plain numbers in l21's units (mK, Mpc/h, metres): convert with .to_value(...)"
+        )
     if np.ma.is_masked(values):
         raise InputError(f"{what} has masked values; fill or remove them first")
     try:

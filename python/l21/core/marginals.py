@@ -57,8 +57,9 @@ def build_marginal(name: str, description: list[float] | dict[str, Any]) -> Any:
         raise InputError(f"the prior of {name!r} must name a continuous distribution of scipy.stats: {description}")
     try:
         frozen = family(*keywords.pop("args", ()), **keywords)
-    except TypeError as error:
+        is_allowed = not np.isnan(frozen.support()).any()
+    except (TypeError, ValueError) as error:
         raise InputError(f"the prior of {name!r} has the wrong arguments for {family.name}: {error}") from None
-    if np.isnan(frozen.support()).any():
+    if not is_allowed:
         raise InputError(f"the prior of {name!r} has arguments that {family.name} does not allow: {description}")
     return frozen

@@ -1,14 +1,18 @@
 """A station's sensitivity, Tsys / Ae: the formula of Semelin et al. (2025), or a table of SEFD."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
 
 from l21.core.checks import Array, InputError, finite_array
+from l21.core.storage import PathLike
+from l21.core.text_table import read_text_table
 from l21.cubes.box import LIGHT_SPEED
 
 _TWICE_BOLTZMANN = 2761.298  # Jy m^2 / K
+_OTHER_UNITS = {"hz", "khz", "ghz", "mjy", "kjy"}
 
 
 def temperature_per_area(frequency: float, sefd: Array | None) -> float:
@@ -27,12 +31,7 @@ def temperature_per_area(frequency: float, sefd: Array | None) -> float:
 def read_sefd(source: Any) -> Array:
     """(rows, 2), frequency in MHz and one station's SEFD in Jy, from an array or a text file."""
     if isinstance(source, str | os.PathLike):
-        from l21.core.text_table import read_text_table
-
-        table = read_text_table(source)
-        names = [name.lower() for name in table.numeric_names or []]
-        named = [[i for i, name in enumerate(names) if word in name] for word in ("freq", "sefd")]
-        source = table.numbers[:, [named[0][0], named[1][0]]] if list(map(len, named)) == [1, 1] else table.numbers
+        source = _read_file(source)
     rows = finite_array("the SEFD table", source)
     # The observatory's tables give Ae / Tsys beside the SEFD.
     if rows.ndim == 2 and rows.shape[1] == 3 and np.allclose(rows[:, 1] * rows[:, 2], _TWICE_BOLTZMANN, rtol=0.02):
@@ -44,3 +43,17 @@ def read_sefd(source: Any) -> Array:
     if len(np.unique(rows[:, 0])) < len(rows):
         raise InputError("the SEFD table lists a frequency twice")
     return rows[np.argsort(rows[:, 0])]
+
+
+def _read_file(path: PathLike) -> Array:
+    table = read_text_table(path)
+    if table.numeric_names is None:
+        return table.numbers
+    words = [set(re.findall("[a-z]+", name.lower())) for name in table.numeric_names]
+    frequency, sefd = (
+        [i for i, column in enumerate(words) if column & names]
+        for names in ({"freq", "frequency", "nu", "mhz"}, {"sefd", "jy"})
+    )
+    if len(frequency) != 1 or len(sefd) != 1 or (words[frequency[0]] | words[sefd[0]]) & _OTHER_UNITS:
+        raise InputError(f"the header of {path} must name a frequency in MHz and an SEFD in Jy: {table.numeric_names}")
+    return table.numbers[:, frequency + sefd]

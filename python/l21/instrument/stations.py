@@ -1,6 +1,7 @@
 """Where the stations stand: the layouts that ship with l21, and users' own."""
 
 import os
+import re
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,21 @@ from typing import Any
 import numpy as np
 
 from l21.core.checks import Array, InputError, choose, finite_array, unknown_name
+from l21.core.text_table import read_text_table
 
 SKA_LOW_LATITUDE = -26.824722
 LAYOUTS = ("ska-low-2016", "ska-low-aa4", "ska-low-aastar")
 MOST_STATIONS = 4096
 
 _EARTH_RADIUS, _ECCENTRICITY_SQUARED = 6_378_137.0, 6.69437999014e-3  # WGS84
-_COLUMN_NAMES: dict[str, list[tuple[str, ...]]] = {
-    "east-north-up": [("e", "east", "easting", "x"), ("n", "north", "northing", "y"), ("u", "up", "z", "height")],
-    "longitude-latitude": [("lon", "long", "longitude"), ("lat", "latitude"), ("h", "height", "alt", "altitude")],
-}
+_KINDS = dict.fromkeys(["east-north-up", "longitude-latitude"])
+# Headers, the surest first: the kind of coordinates that each shows, and the words for its three columns.
+_HEADERS: list[tuple[str | None, list[set[str]]]] = [
+    ("east-north-up", [{"east", "easting"}, {"north", "northing"}, {"up", "height"}]),
+    ("longitude-latitude", [{"lon", "long", "longitude"}, {"lat", "latitude"}, {"h", "height", "alt", "altitude"}]),
+    (None, [{"x"}, {"y"}, {"z"}]),
+    ("east-north-up", [{"e"}, {"n"}, {"u"}]),
+]
 
 
 def read_stations(layout: Any, coordinates: str | None) -> tuple[Array, float | None]:
@@ -26,7 +32,7 @@ def read_stations(layout: Any, coordinates: str | None) -> tuple[Array, float | 
     `layout` is one of `LAYOUTS`, a text file or an array.
     """
     if coordinates is not None:
-        choose("kind of coordinates", coordinates, _COLUMN_NAMES)
+        choose("kind of coordinates", coordinates, _KINDS)
     if isinstance(layout, str) and layout in LAYOUTS:
         with (resources.files("l21.instrument") / "layouts" / f"{layout}.txt").open() as file:
             return np.loadtxt(file), SKA_LOW_LATITUDE
@@ -53,23 +59,26 @@ def read_stations(layout: Any, coordinates: str | None) -> tuple[Array, float | 
 
 
 def _read_file(path: Path, coordinates: str | None) -> tuple[Array, str | None]:
-    from l21.core.text_table import read_text_table
-
     table = read_text_table(path)
-    words = [_first_word(name) for name in table.names or []]
-    for kind, axes in _COLUMN_NAMES.items():
-        columns = [next((i for i, word in enumerate(words) if word in names), None) for names in axes]
-        if None not in columns[:2] and coordinates in (None, kind):
-            says_units = words[columns[0] or 0] != "x"
-            values = np.stack([table.values(column) for column in columns if column is not None], axis=1)
-            return values, kind if says_units else coordinates
-    values = table.numbers
-    counts_rows = values.shape[1] > 2 and values[0, 0] in (0, 1) and (np.diff(values[:, 0]) == 1).all()
-    return values[:, int(counts_rows) :], coordinates
-
-
-def _first_word(name: str) -> str:
-    return "".join(letter if letter.isalpha() else " " for letter in name.lower()).strip().partition(" ")[0]
+    if table.names is None:
+        values = table.numbers
+        steps = np.diff(values[:, 0])
+        has_ids = values.shape[1] > 2 and values[0, 0] in (0, 1) and (steps == 1).all()
+        return values[:, int(has_ids) :], coordinates
+    words = [set(re.findall("[a-z]+", name.lower())) for name in table.names]
+    for kind, axes in _HEADERS:
+        found = [[i for i, column in enumerate(words) if column & axis] for axis in axes]
+        if len(found[0]) == len(found[1]) == 1:
+            if kind and coordinates not in (None, kind):
+                raise InputError(f"the header of {path} says {kind}, but coordinates={coordinates!r}")
+            columns = [places[0] for places in found if places]
+            if any(words[i] & {"rad", "radians", "ft", "feet", "lambda", "ns"} for i in columns):
+                raise InputError(f"{path} must be in metres, km or degrees, got the columns {table.names}")
+            values = [table.values(i) * (1e3 if "km" in words[i] else 1) for i in columns]
+            return np.stack(values, axis=1), kind or coordinates
+    raise InputError(
+        f"the header of {path} must name east and north, x and y, or longitude and latitude: {table.names}"
+    )
 
 
 def _from_degrees(positions: Array) -> tuple[Array, float]:

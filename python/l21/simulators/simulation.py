@@ -3,8 +3,9 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -30,6 +31,7 @@ from l21.cubes.suite import Suite, check_redshifts, collect_suite
 from l21.simulators import loreli
 from l21.simulators.cmfast import cmfast
 from l21.simulators.differences import central_differences
+from l21.simulators.salvage import collect_or_salvage
 from l21.simulators.simulator import Simulator, own_function, semi_numerical
 
 SIMULATORS: dict[str, Callable[..., Simulator]] = {"semi-numerical": semi_numerical, "21cmfast": cmfast}
@@ -103,7 +105,7 @@ def simulate(
 
     def batches() -> Generator[tuple[Array, ...], None, None]:
         chunks = spans(len(points), model.cells_a_chunk // ((1 + slopes) * math.prod(shape)))
-        with progress("simulating", len(points), "simulations") as bar:
+        with progress("Simulating", len(points), "simulations") as bar:
             results = map_chunks(work, chunks, model.threads if threads is None else threads)
             for span, batch in zip(chunks, results, strict=True):
                 bar.update(span.stop - span.start)
@@ -114,10 +116,16 @@ def simulate(
     if gradients:
         settings["simulation"] |= {"gradients": "returned" if step is None else "differences", "gradient_step": step}
     frame: dict[str, Any] = {"redshifts": model.redshifts, "box": model.box, "prior": model.prior}
-    with closing(model), closing(batches()) as arriving:
+
+    def collect(arriving: Iterable[tuple[Array, ...]], path: PathLike | None) -> Suite:
         return collect_suite(
-            arriving, len(points), settings=settings, out=out, dtype=precision, gradients=slopes, **frame
+            arriving, len(points), settings=settings, out=path, dtype=precision, gradients=slopes, **frame
         )
+
+    with closing(model), closing(batches()) as arriving:
+        if out is None or simulator == "semi-numerical":
+            return collect(arriving, out)
+        return collect_or_salvage(arriving, Path(out), collect)
 
 
 def simulation_seeds(seed: int, count: int) -> list[int]:

@@ -8,6 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from l21 import __version__
+from l21.core.checks import InputError
 from l21.core.room import require_room
 from l21.core.storage import PathLike
 from l21.core.table import Table
@@ -19,6 +21,7 @@ from l21.diagnostics.evaluation import Evaluation, evaluate
 from l21.diagnostics.learning import LearningCurve, learning_curve
 from l21.estimators.model import Model
 from l21.estimators.training import train
+from l21.study.loading import load
 from l21.study.plan import Plan, StatisticSet
 from l21.study.publishing import publish, write_json
 from l21.study.reading import read_study
@@ -34,7 +37,7 @@ def run(study: PathLike | Study, out: PathLike, *, overwrite: bool = False) -> C
 
     A second run into the same folder redoes only the stages whose settings or inputs have changed.
     """
-    plan = Plan(study if isinstance(study, Study) else read_study(study))
+    plan = Plan(study if isinstance(study, Study) else read_study(study), Path(out))
     sizes = plan.file_sizes()
     missing = sum(size for name, size in sizes.items() if not (Path(out) / name).exists())
     require_room("this study's files", missing, out, remedy="ask for fewer simulations or realisations")
@@ -43,6 +46,13 @@ def run(study: PathLike | Study, out: PathLike, *, overwrite: bool = False) -> C
         models = [f"model-{chosen.stem}.h5" for chosen in plan.sets]
         workspace.require_free(*sizes, *models, "report.html", "results.json")
         return _Chain(plan, workspace).run()
+
+
+def _is_built_in(path: Path) -> bool:
+    try:
+        return bool(load(path, "suite").settings.get("simulation", {}).get("simulator") == "semi-numerical")
+    except InputError:
+        return False
 
 
 class _Chain:
@@ -54,7 +64,10 @@ class _Chain:
         self.suite: Suite | None = None
         self.test: Any = None  # a Table, unless the plan is to cross-validate
         table_path = self.study.table or self._summarized(plan.source, self.study.suite, "")
-        self.table, self.inputs = Table.load(table_path), [stamp(table_path), plan.held_out, self.study.seed]
+        self.table, self.inputs = (
+            Table.load(table_path),
+            [__version__, stamp(table_path), plan.held_out, self.study.seed],
+        )
         self.test_inputs: list[Any] = [plan.folds, self.study.evaluate.draws]
         if plan.test_source is not None:
             test_path = self._summarized(plan.test_source, self.study.evaluate.test_suite, "test-")
@@ -84,11 +97,21 @@ class _Chain:
             observed=summarizing.example(self.suite) if summarizing and self.suite else None,
             learning_curve=curve,
         )
+        if leftovers := self.workspace.leftovers():
+            log.info("These are from an earlier run, and no part of this one: %s", ", ".join(leftovers))
         return comparison
+
+    def _simulated(self, step: Simulating, name: str) -> Path:
+        """Only the built-in model's suites are cheap enough to replace, or to redo for a new version of l21."""
+        path = self.workspace.folder / name
+        recipe = [step.recipe, __version__ if step.is_built_in else None]
+        if path.exists() and not self.workspace.is_current(name, recipe) and not _is_built_in(path):
+            log.info("%s is of other settings, and is kept as %s", name, self.workspace.set_aside(name).name)
+        return self._stage(f"Simulating {len(step)} boxes", name, recipe, step.run)
 
     def _summarized(self, source: Any, path: Path | None, prefix: str) -> Path:
         if isinstance(source, Simulating):
-            path = self._stage(f"Simulating {len(source)} boxes", f"{prefix}suite.h5", source.recipe, source.run)
+            path = self._simulated(source, f"{prefix}suite.h5")
         summarizing = self.plan.summarizing
         assert path is not None and summarizing is not None  # the plan has both unless it starts from a table
         suite = Suite.load(path)
@@ -96,7 +119,7 @@ class _Chain:
         return self._stage(
             f"Summarising {len(suite)} simulations",
             f"{prefix}table.h5",
-            [path.resolve(), stamp(path), summarizing.recipe],
+            [__version__, stamp(path), summarizing.recipe],
             lambda out: summarizing.run(suite, out, for_testing=bool(prefix)),
         )
 

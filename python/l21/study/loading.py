@@ -16,9 +16,9 @@ _CLASSES = {
 }
 
 
-def load(path: PathLike) -> Any:
-    """The Suite, Table, Model, Posterior or Evaluation that `save` wrote to `path`."""
-    with open_record(path) as file:
+def load(path: PathLike, kind: str | None = None) -> Any:
+    """The Suite, Table, Model, Posterior or Evaluation that `save` wrote to `path`. With `kind`, no other."""
+    with open_record(path, kind) as file:
         kind = record_kind(file)
     module, name = choose("kind of file", kind, _CLASSES).split(":")
     try:

@@ -1,20 +1,27 @@
 """What a study will do, worked out and checked before any of it starts."""
 
+import math
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from l21.core.checks import InputError
 from l21.core.splitting import split_simulations
 from l21.core.table import Table
+from l21.cubes.readers.geometry import REDSHIFT_TOLERANCE
 from l21.cubes.suite import Suite
 from l21.diagnostics.comparison import chosen_parameters
+from l21.study.loading import load
 from l21.study.schema import PAPER_SETS, Study
 from l21.study.steps import Simulating, Summarizing
 
 # Below this many simulations, a held-out tenth is too few cases to judge calibration on.
 SMALL_SUITE = 3000
-_FEWEST_SIMULATIONS, _FEWEST_FOR_A_CURVE = 15, 50
+FEWEST_SIMULATIONS = 10
+_FEWEST_FOR_A_CURVE = 5 * FEWEST_SIMULATIONS
 
 
 @dataclass(frozen=True)
@@ -32,35 +39,42 @@ class StatisticSet:
 class Plan:
     """`source` and `test_source` are what is given, or the step that will make it."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, out: Path) -> None:
         self.study, testing = study, study.evaluate
         self.source: Table | Suite | Simulating
         self.test_source: Suite | Simulating | None = None
         self.summarizing: Summarizing | None = None
         if study.table:
-            self.source = Table.load(study.table)
+            self.source = load(study.table, "table")
             self.sets = _sets(study.train.sets or _default_sets(self.source.names))
             for chosen in self.sets:
                 self.source.check_names(chosen.names)
         else:
-            self.source = Simulating(study, study.simulate) if study.simulate else Suite.load(study.suite or "")
+            self.source = (
+                Simulating(study, study.simulate, out / "suite.h5")
+                if study.simulate
+                else load(study.suite or "", "suite")
+            )
             self.sets = _sets(study.train.sets or PAPER_SETS)
             names = list(dict.fromkeys(name for chosen in self.sets for name in chosen.names))
             self.summarizing = Summarizing(study, names, self.source.box, self.source.redshifts)
             if study.simulate and testing.fresh:
-                self.test_source = Simulating(study, study.simulate, testing.fresh)
+                self.test_source = Simulating(study, study.simulate, out / "test-suite.h5", testing.fresh)
             elif testing.test_suite:
-                self.test_source = _require_alike(Suite.load(testing.test_suite), self.source)
+                self.test_source = _require_alike(load(testing.test_suite, "suite"), self.source)
 
         count = len(self.source)
-        if count < _FEWEST_SIMULATIONS:
-            raise InputError(f"a study needs at least {_FEWEST_SIMULATIONS} simulations, got {count}")
         chosen_parameters(testing.parameters, self.source.prior.names)
         undecided = self.test_source is None and testing.test is None and testing.folds is None
         self.folds = 5 if undecided and count < SMALL_SUITE else testing.folds
         self.held_out = 0.1 if undecided and count >= SMALL_SUITE else testing.test
+        rest = count if self.folds is None else count - math.ceil(count / self.folds)
         if self.held_out is not None:
-            split_simulations(count, self.held_out, study.seed)
+            rest = len(split_simulations(count, self.held_out, study.seed)[0])
+        if rest < FEWEST_SIMULATIONS:
+            raise InputError(
+                f"training needs at least {FEWEST_SIMULATIONS} simulations, and would have {rest} of {count}"
+            )
         if self.folds is not None and self.folds > count:
             raise InputError(f"{count} simulations cannot be cut into {self.folds} folds")
         by_default = self.folds is not None and count >= 100
@@ -111,7 +125,10 @@ def _sets(lists: list[list[str]]) -> list[StatisticSet]:
 
 
 def _require_alike(test: Suite, source: Suite | Simulating) -> Suite:
-    found, needed = ((one.prior.names, one.redshifts.round(2).tolist()) for one in (test, source))
-    if found != needed or not test.box.matches(source.box):
-        raise InputError(f"test_suite must have {needed} in {source.box}, got {found} in {test.box}")
+    same_redshifts = len(test.redshifts) == len(source.redshifts) and np.allclose(
+        test.redshifts, source.redshifts, rtol=0, atol=REDSHIFT_TOLERANCE
+    )
+    if not (same_redshifts and test.prior.names == source.prior.names and test.box.matches(source.box)):
+        found, needed = (f"{one.prior.names} at z = {one.redshifts.tolist()} in {one.box}" for one in (test, source))
+        raise InputError(f"test_suite must have {needed}, got {found}")
     return test

@@ -44,6 +44,8 @@ class Simulate(Section):
     prior: dict[str, Any] | None = None
     constraints: list[Constraint] = Field(default=[])
     skip_failures: bool = False
+    gradients: bool | Literal["returned"] = False
+    gradient_step: float = 1e-3
     shared_field: bool | None = None
     template: str | list[str] | None = None
     inputs: dict[str, Any] | None = None
@@ -55,6 +57,8 @@ class Instrument(Section):
     beam: float = 6.0
     track: float = 8
     uv_cut: float = 30
+    wedge: float | Literal["horizon"] = 0.0
+    wedge_buffer: float = 0
     polarisations: int = 1
     sefd: StudyPath | None = None
     uncertainty: float = 0
@@ -120,6 +124,16 @@ class Study(Section):
             raise ValueError(
                 "summarize.noise needs filter_signal: true to pass the signal through the telescope's beam and uv "
                 "coverage, false if it is at the noise's resolution already"
+            )
+        if self.summarize.filter_signal is False and (self.telescope.wedge or self.telescope.wedge_buffer):
+            raise ValueError(
+                "filter_signal = false leaves out the telescope, and so its wedge: for the wedge alone, set "
+                "filter_signal = true, beam = 0 and uv_cut = 0"
+            )
+        unused = sorted(self.telescope.model_fields_set & {"hours", "sefd", "polarisations", "uncertainty"})
+        if self.summarize.noise and unused:
+            raise ValueError(
+                f"your own noise cubes are added as they are, so telescope.{unused[0]} would have no effect"
             )
         if not self.summarize.noise and (self.summarize.filter_signal is not None or self.summarize.noise_format):
             raise ValueError("summarize.filter_signal and noise_format go with summarize.noise")

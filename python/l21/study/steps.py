@@ -9,6 +9,7 @@ import numpy as np
 
 from l21.core.checks import Array, InputError
 from l21.core.prior import Prior
+from l21.core.room import require_room
 from l21.core.streams import fingerprint, stream_key
 from l21.core.table import Table
 from l21.cubes.box import Box
@@ -16,53 +17,58 @@ from l21.cubes.readers.noise import read_noise
 from l21.cubes.suite import Suite
 from l21.instrument.stations import LAYOUTS
 from l21.instrument.telescope import Telescope
-from l21.simulators.simulation import build_simulator, choose_points, simulate
+from l21.simulators.simulation import build_simulator, check_gradients, choose_points, simulate
 from l21.statistics.measuring import Measurer, centred
 from l21.statistics.registry import resolve_statistics
 from l21.statistics.summary import summarize
 from l21.study.schema import Simulate, Study
-from l21.study.user_code import function_file, load_function, names_function
-from l21.study.workspace import stamp
+from l21.study.user_code import code_of, load_function, names_function
+
+_WORKING_BYTES_A_CELL = 200  # about what one thread needs, to simulate or to summarise
 
 
 class Simulating:
     """The study's [simulate] section, or with `fresh` that many further draws from its prior."""
 
-    def __init__(self, study: Study, section: Simulate, fresh: int | None = None) -> None:
-        own = names_function(section.simulator)
+    def __init__(self, study: Study, section: Simulate, out: Path, fresh: int | None = None) -> None:
+        own, self.is_built_in = names_function(section.simulator), section.simulator == "semi-numerical"
         self._simulator = load_function(section.simulator, study.folder) if own else section.simulator
         self._options = section.model_dump(include={"shared_field", "template", "inputs"}, exclude_none=True)
-        inputs = [function_file(section.simulator, study.folder)] if own else []
+        contents = [code_of(section.simulator, study.folder)] if own else []
         if isinstance(section.template, str) and (study.folder / section.template).is_file():
-            inputs.append(study.folder / section.template)
-            self._options["template"] = str(inputs[-1])
+            self._options["template"] = str(study.folder / section.template)
+            contents.append(fingerprint((study.folder / section.template).read_bytes()))
         self.box = Box(section.size, section.cells, h=section.h, omega_m=section.omega_m)
         self.redshifts = np.array(section.redshifts)
-        if section.constraints and section.prior is None:
-            raise InputError("simulate.constraints needs simulate.prior")
-        constraints = [(entry.weights, entry.low, entry.high) for entry in section.constraints]
-        prior = None if section.prior is None else Prior(section.prior, constraints)
-        frame = (self.box, self.redshifts, prior, np.dtype(np.float32))
+        self._seed = study.seed if fresh is None else stream_key(study.seed, "fresh simulations") % 2**53
+        self._points: dict[str, Any] = {"count": fresh or section.count, "theta": None if fresh else section.theta}
+        if self._points["count"] is None and self._points["theta"] is None:
+            raise InputError("[simulate] needs count, the number of simulations")
+        # Setting a simulator up on a huge grid takes long, so the plainest estimates come first.
+        _require_working_room(self.box)
+        if not out.exists():
+            least = 4 * (self._points["count"] or 1) * len(self.redshifts) * math.prod(self.box.cells)
+            require_room("the suite", least, out, remedy="ask for fewer simulations or cells")
+
+        frame = (self.box, self.redshifts, _prior(section), np.dtype(np.float32))
         with closing(build_simulator(self._simulator, *frame, self._options)) as model:
             self.prior: Prior = model.prior
-
-        self._seed = study.seed if fresh is None else stream_key(study.seed, "fresh simulations") % 2**53
-        self._points: dict[str, Any] = (
-            {"count": section.count, "theta": section.theta} if fresh is None else {"count": fresh}
-        )
-        count, theta = self._points["count"], self._points.get("theta")
-        if count is None and theta is None:
-            raise InputError("[simulate] needs count, the number of simulations")
-        self._count = count if isinstance(count, int) else len(choose_points(self.prior, None, theta, self._seed))
+        self._count = len(choose_points(self.prior, seed=self._seed, **self._points))
+        check_gradients(self._simulator, section.gradients, section.gradient_step)
+        # Testing needs no gradients, but a function that returns them does so every time.
+        gradients = section.gradients if fresh is None or section.gradients == "returned" else False
+        self._options |= {"gradients": gradients, "gradient_step": section.gradient_step}
         self._options |= {"skip_failures": section.skip_failures, "threads": study.threads}
-        self.recipe = [section.model_dump(exclude={"count", "theta"}), self._points, self._seed, *map(stamp, inputs)]
+        self._cubes = len(self.redshifts) * (1 + len(self.prior.names) if gradients else 1)
+        physics = section.model_dump(exclude={"count", "theta", "skip_failures"}, exclude_defaults=True)
+        self.recipe = [physics, self._points, self._seed, contents]
 
     def __len__(self) -> int:
         return self._count
 
     @property
     def nbytes(self) -> int:
-        return 4 * len(self) * len(self.redshifts) * math.prod(self.box.cells)
+        return 4 * len(self) * self._cubes * math.prod(self.box.cells)
 
     def run(self, out: Path) -> Suite:
         frame: dict[str, Any] = {"box": self.box, "redshifts": self.redshifts, "prior": self.prior}
@@ -74,6 +80,7 @@ class Summarizing:
 
     def __init__(self, study: Study, names: list[str], box: Box, redshifts: Array) -> None:
         section, self._study = study.summarize, study
+        _require_working_room(box)
         functions = [load_function(name, study.folder) for name in section.functions]
         own = {statistic.name: statistic for statistic in (resolve_statistics(functions) if functions else [])}
         self.statistics = resolve_statistics([own.get(name, name) for name in names])
@@ -82,6 +89,8 @@ class Summarizing:
 
         self.bank: Array | None = None
         if section.noise is not None:
+            if "count" in section.noise_format:
+                raise InputError("noise_format takes no count: summarize.realisations sets it")
             self.bank = read_noise(section.noise, redshifts, count=section.realisations, **section.noise_format)
             box.check_cubes(self.bank, "the noise cubes")
         self.realisations = section.realisations or (1000 if self.bank is None else len(self.bank))
@@ -94,13 +103,14 @@ class Summarizing:
             study.seed,
             self.telescope and self.telescope.describe(),
             None if self.bank is None else [fingerprint(cubes.tobytes()) for cubes in self.bank],
-            [stamp(function_file(name, study.folder)) for name in section.functions],
+            [code_of(name, study.folder) for name in section.functions],
         ]
 
     def run(self, suite: Suite, out: Path, *, for_testing: bool = False) -> Table:
         """A table for testing needs just one realisation, unless it must spread its cases over a bank."""
         realisations = 1 if for_testing and self.bank is None else self.realisations
         noise: dict[str, Any] = {"telescope": self.telescope, "noise": self.bank, "realisations": realisations}
+        noise["scores"] = False if for_testing else None
         seed = stream_key(self._study.seed, "test noise") % 2**53 if for_testing else self._study.seed
         return summarize(suite, self.statistics, seed=seed, threads=self._study.threads, out=out, **noise)
 
@@ -110,10 +120,22 @@ class Summarizing:
         for index, (cube, redshift) in enumerate(zip(suite.cubes[0], suite.redshifts, strict=True)):
             seen = centred(cube[None], self._responses[index])[0]
             if self.bank is not None:
-                cubes.append(seen + centred(self.bank[:1, index])[0])
+                cubes.append(seen + centred(self.bank[:1, index], self._responses[index], has_beam=True)[0])
             elif self.telescope is not None:
                 cubes.append(seen + self.telescope.noise(suite.box, redshift, 1, self._study.seed)[0])
         return np.stack(cubes)
+
+
+def _require_working_room(box: Box) -> None:
+    size = _WORKING_BYTES_A_CELL * math.prod(box.cells)
+    require_room(f"work on {box.cells} cells", size, remedy="use a coarser grid")
+
+
+def _prior(section: Simulate) -> Prior | None:
+    if section.constraints and section.prior is None:
+        raise InputError("simulate.constraints needs simulate.prior")
+    constraints = [(entry.weights, entry.low, entry.high) for entry in section.constraints]
+    return None if section.prior is None else Prior(section.prior, constraints)
 
 
 def _telescope(study: Study) -> Telescope:

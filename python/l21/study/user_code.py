@@ -1,11 +1,13 @@
 """Functions that a user names on the command line or in a study, as "file.py:function"."""
 
+import ast
 import runpy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from l21.core.checks import InputError, choose
+from l21.core.streams import fingerprint
 
 
 def names_function(name: str) -> bool:
@@ -13,19 +15,27 @@ def names_function(name: str) -> bool:
     return ".py:" in name
 
 
-def function_file(name: str, folder: Path) -> Path:
-    """The file that the function is in."""
-    if not names_function(name):
-        raise InputError(f'a function is named as "file.py:function", got {name!r}')
-    return folder / name.rpartition(":")[0]
-
-
 def load_function(name: str, folder: Path = Path()) -> Callable[..., Any]:
     """Run the file, and return its function."""
-    defined = runpy.run_path(str(function_file(name, folder)))
+    code_of(name, folder)
+    defined = runpy.run_path(str(_file(name, folder)))
     functions = {key: value for key, value in defined.items() if not key.startswith("__") and _is_function(value)}
     function: Callable[..., Any] = choose("function", name.rpartition(":")[2], functions)
     return function
+
+
+def code_of(name: str, folder: Path) -> int:
+    """A fingerprint of the function's file that comments and spacing do not change."""
+    try:
+        return fingerprint(ast.dump(ast.parse(_file(name, folder).read_bytes())).encode())
+    except SyntaxError as error:
+        raise InputError(f"{_file(name, folder)}, line {error.lineno}: {error.msg}") from None
+
+
+def _file(name: str, folder: Path) -> Path:
+    if not names_function(name):
+        raise InputError(f'a function is named as "file.py:function", got {name!r}')
+    return folder / name.rpartition(":")[0]
 
 
 def _is_function(value: object) -> bool:

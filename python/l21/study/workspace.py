@@ -1,17 +1,17 @@
 """A run's folder. It remembers what made each file, so that a second run redoes only what has changed."""
 
 import fcntl
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from l21 import __version__
 from l21.core.checks import InputError
 from l21.core.storage import PathLike, replacing, to_json
 from l21.core.streams import fingerprint
 
-_LEDGER, _REPORT = ".l21-stages.json", "report"
+_LEDGER, _REPORT, _DRAFT = ".l21-stages.json", "report", ".l21-draft"
 
 
 class Workspace:
@@ -21,6 +21,7 @@ class Workspace:
         self.folder, self._overwrite = folder, overwrite
         ledger = folder / _LEDGER
         self._made = json.loads(ledger.read_text(encoding="utf-8")) if ledger.exists() else {}
+        self._wanted: set[str] = set()
 
     @classmethod
     @contextmanager
@@ -33,49 +34,64 @@ class Workspace:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(f"another l21 run is working in {folder}") from None
+            for leftover in folder.glob(f"*{_DRAFT}*"):  # of a run that was killed
+                leftover.unlink()
             yield cls(folder, overwrite)
 
     def require_free(self, *names: str) -> None:
         """Refuse now the names that `stage` would refuse later."""
         for name in names:
-            path, entry = self.folder / name, self._made.get(name)
-            if path.exists() and not self._overwrite and (entry is None or entry["stamp"] not in (None, stamp(path))):
-                raise InputError(f"{path} is not as an l21 run left it: choose another folder, or give --overwrite")
+            if (self.folder / name).exists() and not self._overwrite and not self._is_ours(name):
+                raise InputError(
+                    f"{self.folder / name} is not as an l21 run left it: choose another folder, or give --overwrite"
+                )
 
     def is_current(self, name: str, recipe: object) -> bool:
         """Whether the file is there, made from this recipe."""
-        path = self.folder / name
-        return path.exists() and self._made.get(name) == {"recipe": _digest(recipe), "stamp": stamp(path)}
+        self._wanted.add(name)
+        return self._is_ours(name) and self._made[name]["recipe"] == _digest(recipe)
 
     def stage(self, name: str, recipe: object, make: Callable[[Path], object]) -> Path:
         """The file, which `make` writes unless it is current. `recipe` is plain data: all that it depends on."""
-        path = self.folder / name
         if not self.is_current(name, recipe):
             self.require_free(name)
-            for leftover in self.folder.iterdir():  # of a run that was killed
-                if leftover.name.startswith(f".{name}.") and leftover.suffix == ".partial":
-                    leftover.unlink()
-            self._record(name, None, None)
-            make(path)
-            self._record(name, _digest(recipe), stamp(path))
-        return path
+            draft = self.folder / f"{name}{_DRAFT}"
+            try:
+                make(draft)
+                self._place(draft, name, _digest(recipe))
+            finally:
+                draft.unlink(missing_ok=True)
+        return self.folder / name
+
+    def set_aside(self, name: str) -> Path:
+        """Give a file a new name, under which no run touches it."""
+        path = self.folder / name
+        names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
+        return path.rename(next(other for other in names if not other.exists()))
 
     def adopt(self, files: list[Path]) -> None:
         """Move the finished files of a report in, and remove an earlier report's figures that this one lacks."""
-        names = [file.name for file in files]
-        self.require_free(*names)
-        for name, entry in self._made.items():
-            path = self.folder / name
-            if name not in names and path.exists() and entry == {"recipe": _REPORT, "stamp": stamp(path)}:
-                path.unlink()
+        self.require_free(*(file.name for file in files))
         for file in files:
-            self._record(file.name, None, None)
-            self._record(file.name, _REPORT, stamp(file.replace(self.folder / file.name)))
+            self._wanted.add(file.name)
+            self._place(file, file.name, _REPORT)
+        for name in self.leftovers():
+            if self._made[name]["recipe"] == _REPORT:
+                (self.folder / name).unlink()
 
-    def _record(self, name: str, recipe: str | None, state: list[int] | None) -> None:
-        self._made[name] = {"recipe": recipe, "stamp": state}
+    def leftovers(self) -> list[str]:
+        """The files of earlier runs that this one has had no use for."""
+        return [name for name in self._made if name not in self._wanted and self._is_ours(name)]
+
+    def _is_ours(self, name: str) -> bool:
+        path = self.folder / name
+        return name in self._made and path.exists() and self._made[name]["stamp"] == stamp(path)
+
+    def _place(self, draft: Path, name: str, recipe: str) -> None:
+        self._made[name] = {"recipe": recipe, "stamp": stamp(draft)}
         with replacing(self.folder / _LEDGER) as temporary:
             temporary.write_text(to_json(self._made, indent=1), encoding="utf-8")
+        draft.replace(self.folder / name)
 
 
 def stamp(path: Path) -> list[int]:
@@ -85,4 +101,4 @@ def stamp(path: Path) -> list[int]:
 
 
 def _digest(recipe: object) -> str:
-    return f"{fingerprint(to_json([__version__, recipe]).encode()):032x}"
+    return f"{fingerprint(to_json(recipe).encode()):032x}"
