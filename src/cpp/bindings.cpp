@@ -15,6 +15,8 @@
 #include "noised_lmoments.hpp"
 #include "noised_pixels.hpp"
 #include "noised_power.hpp"
+#include "noised_topology.hpp"
+#include "noised_wavelets.hpp"
 #include "downsampling.hpp"
 #include "gridding.hpp"
 
@@ -145,6 +147,20 @@ void noised_moments(Array<float> signals, Array<float> noises, Array<double> out
   l21::noised_moments(signals.data(), signals.shape(0), noises.data(), noises.shape(0), signals.shape(1), moments);
 }
 
+void noised_wavelets(Array<float> signals, Array<float> noises, Array<double> out) {
+  double* moments = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::noised_wavelets(signals.data(), signals.shape(0), noises.data(), noises.shape(0),
+                       signals.shape(2) * signals.shape(3) * signals.shape(4), moments);
+}
+
+void noised_topology(Array<float> signals, Array<float> noises, Array<double> thresholds, Array<std::int64_t> out) {
+  std::int64_t* counts = out.mutable_data();
+  py::gil_scoped_release released;
+  l21::noised_topology(signals.data(), signals.shape(0), noises.data(), noises.shape(0), signals.shape(1),
+                       signals.shape(2), signals.shape(3), thresholds.data(), thresholds.size(), counts);
+}
+
 void bind_sampling(py::module_& module) {
   using l21::Numbers, l21::Proposal, l21::Support;
   py::class_<Support>(module, "Support").def(py::init<Numbers, Numbers, std::vector<Numbers>, Numbers, Numbers>());
@@ -229,6 +245,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("measure_extents", &measure_extents);
   module.def("noised_lmoments", &noised_lmoments);
   module.def("noised_moments", &noised_moments);
+  module.def("noised_wavelets", &noised_wavelets);
+  module.def("noised_topology", &noised_topology);
   module.def("downsample", &downsample<float>);
   module.def("downsample", &downsample<double>);
   module.def("deposit_spline", &deposit_spline);

@@ -50,6 +50,11 @@ class Box:
         """The same volume on another grid."""
         return replace(self, cells=cells)
 
+    def wavenumbers(self) -> tuple[Array, Array]:
+        """k_perp (nx, ny, 1) and k_par (nz // 2 + 1,) in h/Mpc, in the order of `rfftn`."""
+        kx, ky = (2 * np.pi * np.fft.fftfreq(self.cells[axis], self.cell_size[axis]) for axis in (0, 1))
+        return np.hypot(kx[:, None], ky)[..., None], 2 * np.pi * np.fft.rfftfreq(self.cells[2], self.cell_size[2])
+
     def expansion_rate(self, redshift: ArrayLike) -> Array:
         """H(z) / H0."""
         return np.sqrt(self.omega_m * (1 + np.asarray(redshift, float)) ** 3 + 1 - self.omega_m)

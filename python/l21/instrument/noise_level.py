@@ -22,7 +22,7 @@ def measure_noise_level(cube: Array, box: Box, response: Response) -> tuple[floa
     kz = np.fft.rfftfreq(box.cells[2], box.cell_size[2])
     k = np.sqrt(kx[:, None, None] ** 2 + ky[:, None] ** 2 + kz**2) * min(box.size)
     # Where the beam leaves less than this, rounding of the cube would pass for noise.
-    used = (response.deviation > 1e-3 * response.deviation.max())[..., None] & (k > k.max() / 4)
+    used = (response.deviation > 1e-3 * response.deviation.max())[..., None] & (k > k.max() / 4) & response.visible()
     noise = np.broadcast_to(response.deviation[..., None].astype(float) ** 2, k.shape)[used]
     beam = np.broadcast_to(response.transfer[..., None] ** 2, k.shape)[used]
     power, shell = power[used], np.unique(np.rint(k[used]), return_inverse=True)[1]

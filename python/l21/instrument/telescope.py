@@ -16,6 +16,7 @@ from l21.instrument.coverage import baselines_per_cell
 from l21.instrument.response import NoiseStream, Response
 from l21.instrument.sensitivity import read_sefd, temperature_per_area
 from l21.instrument.stations import LAYOUTS, SKA_LOW_LATITUDE, read_stations
+from l21.instrument.wedge import outside_wedge, wedge_angle
 
 _CELLS_A_CHUNK = 2**21
 
@@ -27,6 +28,8 @@ class Telescope:
     hours: in all, observed in tracks of `track` hours through the zenith
     beam: FWHM in arcmin, or None
     uv_cut: cells nearer the origin than this many wavelengths are not observed
+    wedge: "horizon", or the angle in degrees out to which foregrounds fill the wedge; its modes are not observed
+    wedge_buffer: in h/Mpc, added to the wedge's edge in k_par
     sefd: a text file or array of MHz and Jy, in place of the paper's Tsys and Ae
     uncertainty: the fractional error of the noise level, which each realisation then draws anew
     coordinates: "east-north-up" (metres) or "longitude-latitude" (degrees), where a layout does not say
@@ -41,6 +44,8 @@ class Telescope:
         *,
         track: float = 8,
         uv_cut: float = 30,
+        wedge: float | str | None = None,
+        wedge_buffer: float = 0,
         polarisations: int = 1,
         sefd: Any = None,
         uncertainty: float = 0,
@@ -58,6 +63,8 @@ class Telescope:
             beam=positive_number("beam", 0 if beam is None else beam, or_zero=True),
             track=_at_most(12, "track", positive_number("track", track)),
             uv_cut=positive_number("uv_cut", uv_cut, or_zero=True),
+            wedge=wedge_angle(wedge),
+            wedge_buffer=positive_number("wedge_buffer", wedge_buffer, or_zero=True),
             polarisations=_at_most(2, "polarisations", whole_number("polarisations", polarisations)),
             sefd=None if sefd is None else read_sefd(sefd),
             uncertainty=_at_most(0.5, "uncertainty", positive_number("uncertainty", uncertainty, or_zero=True)),
@@ -71,6 +78,8 @@ class Telescope:
     beam: float
     track: float
     uv_cut: float
+    wedge: float
+    wedge_buffer: float
     polarisations: int
     sefd: Array | None
     uncertainty: float
@@ -79,6 +88,11 @@ class Telescope:
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a Telescope cannot be changed: make a new one with {name}={value!r}")
+
+    @property
+    def has_wedge(self) -> bool:
+        """Whether any modes are given up to foregrounds."""
+        return bool(self.wedge or self.wedge_buffer)
 
     def noise(
         self, box: Box, redshift: float, count: int = 1, seed: int | None = None, *, threads: int | None = None
@@ -92,7 +106,7 @@ class Telescope:
         return cubes
 
     def filter(self, cubes: ArrayLike, box: Box, redshift: float, *, threads: int | None = None) -> Array:
-        """Cubes (..., nx, ny, nz) through the beam and the uv coverage, with no noise."""
+        """Cubes (..., nx, ny, nz) through the beam, the uv coverage and the wedge, with no noise."""
         response, values = self.response(box, redshift), box.check_cubes(cubes)
         require_finite("cubes", values)
         flat = values.reshape(-1, *box.cells)
@@ -108,7 +122,12 @@ class Telescope:
 
     def noise_rms(self, box: Box, redshift: float) -> float:
         """The noise of one voxel in mK."""
-        return float(np.linalg.norm(self.response(box, redshift).deviation.astype(float)))
+        response = self.response(box, redshift)
+        deviation = response.deviation.astype(float)
+        if response.outside_wedge is not None:
+            steps = np.arange(box.cells[2])
+            deviation *= np.sqrt(response.outside_wedge[..., np.minimum(steps, len(steps) - steps)].mean(axis=2))
+        return float(np.linalg.norm(deviation))
 
     def coverage(self, box: Box, redshift: float) -> Array:
         """(nx, ny) in FFT order: the baseline-seconds in each uv cell, before the uv cut."""
@@ -133,21 +152,24 @@ class Telescope:
             common = stream(seed, "common noise level", *position).standard_normal(count)
             own = stream(seed, "noise level", *here).standard_normal(count)
             levels[:] = np.exp(self.uncertainty * (common + own) / np.sqrt(2))
-        return NoiseStream(response.deviation, box.cells, stream_key(seed, "noise", *here), levels)
+        return NoiseStream(response, box.cells, stream_key(seed, "noise", *here), levels)
 
     def describe(self) -> dict[str, Any]:
         """Plain data, from which `Telescope(**description)` builds the same telescope with no other file."""
         names = ("hours", "beam", "track", "uv_cut", "polarisations", "uncertainty", "latitude")
+        wedge = {"wedge": self.wedge, "wedge_buffer": self.wedge_buffer} if self.has_wedge else {}
         own_layout = {"layout": self.stations.tolist(), "coordinates": "east-north-up"}
         return {
             **({"layout": self.layout} if self.layout in LAYOUTS else own_layout),
             **{name: getattr(self, name) for name in names},
+            **wedge,
             "sefd": None if self.sefd is None else self.sefd.tolist(),
         }
 
     def __repr__(self) -> str:
         layout = repr(self.layout) if self.layout else f"<{len(self.stations)} stations>"
-        return f"Telescope({layout}, hours={self.hours:g}, beam={self.beam:g})"
+        wedge = f", wedge={self.wedge:g}, wedge_buffer={self.wedge_buffer:g}" if self.has_wedge else ""
+        return f"Telescope({layout}, hours={self.hours:g}, beam={self.beam:g}{wedge})"
 
     def _response(self, box: Box, redshift: float) -> Response:
         seconds, angles = self.coverage(box, redshift), _angles(box, redshift)
@@ -163,7 +185,10 @@ class Telescope:
         channel = frequency / (1 + redshift) * box.expansion_rate(redshift) * box.cell_size[2] / HUBBLE_DISTANCE
         kelvin = (LIGHT_SPEED / frequency) ** 2 * temperature_per_area(frequency, self.sefd) / angles.prod()
         samples = self.polarisations * channel * np.where(observed, seconds, 1)
-        return Response(transfer, (1e3 * kelvin / np.sqrt(samples) * transfer).astype(np.float32))
+        kept = outside_wedge(box, redshift, self.wedge, self.wedge_buffer) if self.has_wedge else None
+        if kept is not None and not kept[observed].any():
+            raise InputError(f"the wedge of {self} hides every mode that this box's grid holds at z = {redshift:g}")
+        return Response(transfer, (1e3 * kelvin / np.sqrt(samples) * transfer).astype(np.float32), kept)
 
 
 def _angles(box: Box, redshift: float) -> Array:

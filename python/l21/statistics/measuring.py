@@ -1,7 +1,7 @@
 """The one piece of code that turns cubes into features."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from l21.core.checks import Array
 from l21.core.chunks import checkpoint, spans
 from l21.cubes.box import Box
 from l21.instrument.response import Response
+from l21.instrument.telescope import Telescope
 from l21.statistics.statistic import Statistic
 
 # Noise cubes are made this many cells at a time: enough to hide Python's overhead, few enough to stay in the cache.
@@ -23,6 +24,12 @@ class Measurer:
 
     statistics: Sequence[Statistic]
     box: Box
+
+    def behind(self, response: Response | None) -> "Measurer":
+        """The same statistics for cubes seen through this response, which some of them weight their modes by."""
+        if response is None:
+            return self
+        return Measurer([s if s.for_response is None else s.for_response(response) for s in self.statistics], self.box)
 
     def of_cubes(self, cubes: Array) -> list[Array]:
         """For each statistic, (cubes, ...)."""
@@ -42,10 +49,20 @@ class Measurer:
         return [np.concatenate(parts, axis=1) for parts in zip(*batches, strict=True)]
 
 
-def centred(cubes: Array, response: Response | None = None) -> Array:
-    """Cubes (count, nx, ny, nz) in float64, less the mean of each slice, and through the telescope if one is given."""
+def responses(telescope: Telescope | None, box: Box, redshifts: Iterable[float]) -> list[Response | None]:
+    """The telescope's at each redshift, if there is one."""
+    return [None if telescope is None else telescope.response(box, redshift) for redshift in redshifts]
+
+
+def centred(cubes: Array, response: Response | None = None, *, has_beam: bool = False) -> Array:
+    """Cubes (count, nx, ny, nz) in float64, less the mean of each slice, and through the telescope if one is given.
+
+    Of cubes that have the beam in them already, the telescope only removes the wedge.
+    """
     values = np.empty(cubes.shape)
     _native.remove_slice_means(np.ascontiguousarray(cubes), values)
-    if response is not None:
+    if response is not None and has_beam:
+        response.remove_wedge(values)
+    elif response is not None:
         response.filter(values, values)
     return values

@@ -12,7 +12,7 @@ from l21.core.streams import fingerprint, stream
 from l21.cubes.box import Box
 from l21.instrument.response import NoiseStream
 from l21.instrument.telescope import Telescope
-from l21.statistics.measuring import centred
+from l21.statistics.measuring import centred, responses
 
 # With N distinct noise cubes and p features, posteriors come out too narrow by about p / 2N.
 DISTINCT_CUBES = 2048
@@ -56,12 +56,15 @@ class DrawnNoise:
 
 
 class NoiseBank:
-    """A user's cubes (realisations, redshifts, nx, ny, nz), each added to every simulation."""
+    """A user's cubes (realisations, redshifts, nx, ny, nz), each added to every simulation, less any wedge."""
 
     unshared = 0
 
-    def __init__(self, cubes: Any, box: Box, redshifts: Array, realisations: int | None) -> None:
+    def __init__(
+        self, cubes: Any, box: Box, redshifts: Array, realisations: int | None, telescope: Telescope | None = None
+    ) -> None:
         self.box = box
+        self.responses = responses(telescope, box, redshifts)
         # Anything that already slices like an array, such as an HDF5 dataset, stays where it is.
         self.cubes = cubes if hasattr(cubes, "shape") else float_array("noise", cubes)
         if self.cubes.shape[1:] != (len(redshifts), *box.cells) or len(self.cubes) == 0:
@@ -80,7 +83,7 @@ class NoiseBank:
 
         def read(span: slice) -> Array:
             given = float_array("noise", self.cubes[span, redshift])
-            cubes = centred(given)
+            cubes = centred(given, self.responses[redshift], has_beam=True)
             # A bad value spoils its slice's mean, and so shows in the first pixel.
             for bad in np.flatnonzero(~np.isfinite(cubes[:, 0, 0]).all(axis=1)):
                 require_finite(f"noise[{span.start + bad}, {redshift}]", given[bad])

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from l21.core.checks import Array, InputError, require_finite
 from l21.core.streams import resolve_seed
 from l21.cubes.box import Box
+from l21.cubes.readers.geometry import REDSHIFT_TOLERANCE
 from l21.instrument.noise_level import measure_noise_level
 from l21.instrument.telescope import Telescope
-from l21.statistics.measuring import Measurer, centred
+from l21.statistics.measuring import Measurer, centred, responses
 from l21.statistics.registry import BUILT_IN, StatisticLike, resolve_statistics
 from l21.statistics.statistic import Statistic
 
-_REDSHIFT_TOLERANCE = 0.011  # redshifts are usually written with two decimals
 _SIZE_TOLERANCE = 0.005
 _CHECKED_OBSERVATIONS = 16
 
@@ -52,7 +52,7 @@ class Setup:
         if None in found:
             raise InputError(f"every cube must have its redshift, to be matched with the model's {self.redshifts}")
         if len(found) != len(self.redshifts) or not np.allclose(
-            sorted(found), sorted(self.redshifts), rtol=0, atol=_REDSHIFT_TOLERANCE
+            sorted(found), sorted(self.redshifts), rtol=0, atol=REDSHIFT_TOLERANCE
         ):
             raise InputError(f"the model needs one cube at each of z = {self.redshifts}, got z = {found}")
         places = np.argsort(np.argsort(self.redshifts, kind="stable"))
@@ -62,8 +62,8 @@ class Setup:
         """At each redshift, the noise of one observation over the model's, and its error."""
         if self.noise != "telescope" or self.telescope is None:
             return []
-        responses = [self.telescope.response(self.box, redshift) for redshift in self.redshifts]
-        return [measure_noise_level(cube, self.box, response) for cube, response in zip(cubes, responses, strict=True)]
+        pairs = zip(cubes, self.redshifts, strict=True)
+        return [measure_noise_level(cube, self.box, self.telescope.response(self.box, z)) for cube, z in pairs]
 
     def noise_mismatch(self, cubes: Array) -> str | None:
         """In words, if one observation's noise is plainly not the model's."""
@@ -94,6 +94,7 @@ def features(
     `cubes` is (redshifts, nx, ny, nz) in mK, a batch of those, or a list of what `read_cube` gives. If `observed`,
     beam and noise are already in them, and their noise level is checked. If not, both are applied here, from `seed`.
     A model trained on a bank needs `noise` for that, shaped as `cubes`. `statistics` supplies any that are your own.
+    The telescope's wedge, if it has one, is removed either way.
     """
     if not isinstance(observed, bool | np.bool_):
         raise InputError(f"observed must be True (beam and noise are in the cubes) or False, got {observed!r}")
@@ -117,16 +118,19 @@ def features(
             break
 
     seed, telescope, rows = resolve_seed(seed), None if observed else setup.telescope, []
+    views = [
+        (response, measurer.behind(response)) for response in responses(setup.telescope, setup.box, setup.redshifts)
+    ]
     for observation, given in enumerate(batch):
-        fields = np.empty(given.shape)
-        for index, redshift in enumerate(setup.redshifts):
-            response = None if telescope is None else telescope.response(setup.box, redshift)
-            fields[index] = centred(given[None, index], response)[0]
+        by_redshift = []
+        for index, (redshift, (response, adapted)) in enumerate(zip(setup.redshifts, views, strict=True)):
+            field = centred(given[None, index], response, has_beam=bool(observed))
             if added is not None:
-                fields[index] += centred(added[observation, None, index])[0]
+                field += centred(added[observation, None, index], response, has_beam=True)
             elif telescope is not None:
-                fields[index] += telescope.noise_stream(setup.box, redshift, 1, seed, observation)(slice(0, 1))[0]
-        rows.append(np.concatenate([values.ravel() for values in measurer.of_cubes(fields)]))
+                field += telescope.noise_stream(setup.box, redshift, 1, seed, observation)(slice(0, 1))
+            by_redshift.append(adapted.of_cubes(field))
+        rows.append(np.concatenate([np.ravel(values) for values in zip(*by_redshift, strict=True)]))
     x = np.stack(rows)
     require_finite("the features", x)
     return x[0] if single else x

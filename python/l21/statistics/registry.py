@@ -5,12 +5,29 @@ from collections.abc import Callable, Sequence
 from numpy.typing import ArrayLike
 
 from l21.core.checks import Array, InputError, choose
+from l21.statistics.cylindrical_power import CYLINDRICAL_POWER
+from l21.statistics.multiscale_lmoments import MULTISCALE_LMOMENTS
 from l21.statistics.pixel_lmoments import LMOMENTS
 from l21.statistics.pixel_moments import MOMENTS
 from l21.statistics.power import POWER
 from l21.statistics.statistic import Statistic
+from l21.statistics.topology import TOPOLOGY
+from l21.statistics.wavelet_moments import WAVELET_MOMENTS
+from l21.statistics.weighted_power import WEIGHTED_POWER
 
-BUILT_IN = {statistic.name: statistic for statistic in (POWER, LMOMENTS, MOMENTS)}
+BUILT_IN = {
+    statistic.name: statistic
+    for statistic in (
+        POWER,
+        LMOMENTS,
+        MOMENTS,
+        CYLINDRICAL_POWER,
+        WEIGHTED_POWER,
+        MULTISCALE_LMOMENTS,
+        WAVELET_MOMENTS,
+        TOPOLOGY,
+    )
+}
 
 StatisticLike = str | Statistic | Callable[[Array], ArrayLike]
 

@@ -1,6 +1,7 @@
 """Which Fourier modes fall in which bin of the spherical power spectrum."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -30,6 +31,12 @@ def default_edges(box: Box) -> tuple[float, ...]:
     return tuple(fundamental * 2 ** (step / 2) for step in range(steps + 1))
 
 
+def bins_of(k: Array, edges: Sequence[float]) -> Array:
+    """The bin [low, high) of each wavenumber, or the number of bins for one in none."""
+    bins = np.searchsorted(np.multiply(edges, 1 - _ROUNDING), k, side="right") - 1
+    return np.where(bins < 0, len(edges) - 1, bins)
+
+
 @lru_cache(maxsize=2)
 def shells(box: Box, edges: tuple[float, ...], halved_axis: int) -> Shells:
     """The bins of a real cube's spectrum, which keeps only the non-negative frequencies along `halved_axis`."""
@@ -37,8 +44,8 @@ def shells(box: Box, edges: tuple[float, ...], halved_axis: int) -> Shells:
     steps = np.ix_(*(np.arange(count // 2 + 1) for count in box.cells))
     k_squared = sum((2 * np.pi / side * step) ** 2 for side, step in zip(box.size, steps, strict=True))
     k, count = np.sqrt(k_squared), len(edges) - 1
-    bins = np.searchsorted(np.multiply(edges, 1 - _ROUNDING), k, side="right") - 1
-    bins[(bins < 0) | (k == 0)] = count
+    bins = bins_of(k, edges)
+    bins[k == 0] = count
     copies = [np.where(2 * step % cells == 0, 1, 2) for step, cells in zip(steps, box.cells, strict=True)]
     all_copies = math.prod(copies)
     modes = np.bincount(bins.ravel(), np.ravel(all_copies), count + 1)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ from l21.core.streams import resolve_seed
 from l21.core.table import Table, create_table, statistic_path
 from l21.cubes.suite import Suite
 from l21.instrument.telescope import Telescope
-from l21.statistics.measuring import Measurer, centred
+from l21.statistics.measuring import Measurer, centred, responses
 from l21.statistics.noise_sources import DrawnNoise, NoiseBank, suite_key
 from l21.statistics.registry import StatisticLike, resolve_statistics
 from l21.statistics.scores import Scorer
@@ -41,7 +41,8 @@ def summarize(
 
     The telescope, by default the paper's, filters the signal and draws 1000 realisations. `noise` is a bank
     (realisations, redshifts, nx, ny, nz) to add as it is instead, and the signal is then filtered only if a telescope
-    is given. With neither there is no noise. The mean of each slice is removed. `out` streams the table to a file.
+    is given. With neither there is no noise. The mean of each slice is removed, and so is the telescope's wedge, from
+    a bank too. `out` streams the table to a file.
     A suite with gradients gives a table with scores if the noise is the telescope's, unless `scores` is False.
     """
     if not isinstance(suite, Suite):
@@ -120,7 +121,9 @@ def _noise_source(
 ) -> DrawnNoise | NoiseBank:
     count = None if realisations is None else whole_number("realisations", realisations)
     if bank is not None:
-        return NoiseBank(bank, suite.box, suite.redshifts, count)
+        if telescope is not None and telescope.uncertainty:
+            raise InputError("a bank of noise is added as it is, so vary its cubes' levels in place of uncertainty")
+        return NoiseBank(bank, suite.box, suite.redshifts, count, telescope)
     if telescope is not None:
         return DrawnNoise(telescope, suite.box, suite.redshifts, count or 1000, seed, suite_key(suite.theta))
     if count not in (None, 1):
@@ -145,6 +148,11 @@ class _Job:
     telescope: Telescope | None
     noise: DrawnNoise | NoiseBank
     scored: bool  # if so, each redshift's share of the scores travels as one more statistic, the last
+
+    @cached_property
+    def measurers(self) -> list[Measurer]:
+        """One for each redshift."""
+        return list(map(self.measurer.behind, responses(self.telescope, self.suite.box, self.suite.redshifts)))
 
     def examples(self) -> dict[str, Array]:
         """A row of each of the table's arrays, for its shape and dtype, under its place in a file."""
@@ -174,18 +182,18 @@ class _Job:
     def measure(self, chunk: _Chunk) -> list[Array]:
         """For each statistic, (simulations, realisations, ...)."""
         signals, shared, parts = self._signals(chunk), chunk.realisations, []
-        scorer = self._scorer(chunk)
+        measurer, scorer = self.measurers[chunk.redshift], self._scorer(chunk)
         if isinstance(self.noise, DrawnNoise) and shared.start == 0:
             streams = self.noise.own(chunk.simulations, chunk.redshift)
             own = np.concatenate([stream(slice(0, 1)) for stream in streams])
             noised = signals + own
             if scorer:
                 scorer.add_own(streams, own)
-            parts.append([values[:, None] for values in self.measurer.of_cubes(noised)])
+            parts.append([values[:, None] for values in measurer.of_cubes(noised)])
             shared = slice(1, shared.stop)
         if shared.stop > shared.start:
             draw: Any = self.noise.shared(chunk.block, chunk.redshift)
-            parts.append(self.measurer.of_sums(signals, partial(scorer.draw_shared, draw) if scorer else draw, shared))
+            parts.append(measurer.of_sums(signals, partial(scorer.draw_shared, draw) if scorer else draw, shared))
         results = _join(parts)
         for statistic, values in zip(self.measurer.statistics, results, strict=True):
             for simulation in chunk.simulations[~np.isfinite(values).reshape(len(values), -1).all(axis=1)]:

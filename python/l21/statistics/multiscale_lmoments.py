@@ -1,0 +1,34 @@
+"""The statistic "multiscale_lmoments": l2 to l6 of the cube smoothed at three scales."""
+
+from functools import partial
+
+import numpy as np
+
+from l21.core.checks import Array
+from l21.cubes.box import Box
+from l21.instrument.response import Response
+from l21.statistics.filtering import Filters, filtered, gaussian
+from l21.statistics.mode_weights import wiener_filter
+from l21.statistics.pixel_lmoments import LMOMENTS
+from l21.statistics.statistic import AddNoise, Statistic
+
+SCALES = (0.5, 1, 2)  # of the Gaussians, in resolutions
+
+
+def _fused(response: Response | None, signals: Array, box: Box) -> AddNoise:
+    wiener = wiener_filter(box, response)[None]
+    scales = [Filters(wiener * gaussian(box, scale), box) for scale in SCALES]
+    prepared = [LMOMENTS.prepare(cubes[:, 0], box.with_cells(cubes.shape[2:])) for cubes in filtered(signals, scales)]
+
+    def add_noise(noises: Array) -> Array:
+        pairs = zip(prepared, filtered(noises, scales), strict=True)
+        return np.stack([add(cubes[:, 0]) for add, cubes in pairs], axis=2)
+
+    return add_noise
+
+
+def _for_response(response: Response | None) -> Statistic:
+    return Statistic.from_fused("multiscale_lmoments", partial(_fused, response), "ratios", _for_response)
+
+
+MULTISCALE_LMOMENTS: Statistic = _for_response(None)

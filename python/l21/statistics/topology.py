@@ -1,0 +1,47 @@
+"""The statistic "topology": the four Minkowski functionals of the cells above each of five thresholds."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from l21 import _native
+from l21.core.checks import Array
+from l21.cubes.box import Box
+from l21.instrument.response import Response
+from l21.statistics.filtering import Filters, filtered
+from l21.statistics.mode_weights import wiener_filter
+from l21.statistics.statistic import AddNoise, Statistic
+
+THRESHOLDS = (-1.5, -0.75, 0, 0.75, 1.5)  # in units of the cube's rms
+
+
+def _functionals(signals: Array, noises: Array, box: Box) -> Array:
+    """(signals, noises, thresholds, 4): volume, area, mean curvature and Euler number, each over the box's volume."""
+    counts = np.empty((len(signals), len(noises), len(THRESHOLDS), 8), np.int64)
+    _native.noised_topology(signals, noises, np.array(THRESHOLDS, float), counts)
+    # Not a matrix product, whose rounding would depend on the batch.
+    return np.asarray(sum(counts[..., kind, None] * shares for kind, shares in enumerate(_shares(box))), np.float32)
+
+
+def _shares(box: Box) -> Array:
+    """(8, 4): what a cell, face, edge or corner adds without its boundary, in the order of the kernel's counts."""
+    intrinsic_volumes = np.zeros((8, 4))
+    for kind, volumes in enumerate(intrinsic_volumes):
+        sides = [side for axis, side in enumerate(box.cell_size) if not kind >> axis & 1]
+        # Those of a product are the product of its factors' polynomials, and an open interval's is length t - 1.
+        volumes[3 - len(sides) :] = math.prod(sides) * np.poly(np.reciprocal(sides))
+    return intrinsic_volumes * (1, 2, np.pi, 1) / box.volume
+
+
+def _fused(response: Response | None, signals: Array, box: Box) -> AddNoise:
+    filters = Filters(wiener_filter(box, response)[None], box)
+    (fields,), grid = filtered(signals, [filters]), box.with_cells(filters.cells)
+    return lambda noises: _functionals(fields[:, 0], filtered(noises, [filters])[0][:, 0], grid)
+
+
+def _for_response(response: Response | None) -> Statistic:
+    return Statistic.from_fused("topology", partial(_fused, response), "linear", _for_response)
+
+
+TOPOLOGY: Statistic = _for_response(None)

@@ -1,0 +1,39 @@
+"""The statistic "wavelet_moments": the size of four octave bands, and how each one's modulus follows the others."""
+
+from functools import partial
+
+import numpy as np
+
+from l21 import _native
+from l21.core.checks import Array
+from l21.cubes.box import Box
+from l21.instrument.response import Response
+from l21.statistics.filtering import Filters, filtered, gaussian
+from l21.statistics.mode_weights import wiener_filter
+from l21.statistics.statistic import AddNoise, Statistic
+
+# The Gaussians whose differences are the bands, in resolutions. The kernel takes four bands.
+SCALES = (0, 0.625, 1.25, 2.5)
+
+
+def _fused(response: Response | None, signals: Array, box: Box) -> AddNoise:
+    smooth = [gaussian(box, scale) for scale in SCALES]
+    bands = [Filters(-np.diff(smooth, axis=0, append=0) * wiener_filter(box, response), box)]
+    (signal_bands,) = filtered(signals, bands)
+
+    def add_noise(noises: Array) -> Array:
+        values = np.empty((len(signals), len(noises), len(SCALES), 2 + len(SCALES)))
+        _native.noised_wavelets(signal_bands, filtered(noises, bands)[0], values)
+        rms = values[..., 0] = np.sqrt(values[..., 0])
+        with np.errstate(invalid="ignore"):  # after an overflow, which the caller refuses
+            values[..., 2:] /= np.where(rms > 0, rms, 1)[..., None, :]
+        return values.astype(np.float32)
+
+    return add_noise
+
+
+def _for_response(response: Response | None) -> Statistic:
+    return Statistic.from_fused("wavelet_moments", partial(_fused, response), "ratios", _for_response)
+
+
+WAVELET_MOMENTS: Statistic = _for_response(None)
