@@ -1,6 +1,6 @@
 """Time for one network to reach the same held-out loss: l21, the paper's schedule and sbi's mixture network.
 
-python benchmarks/training.py [--realisations 100] [--cap 70]
+python benchmarks/training.py [--realisations 200] [--cap SECONDS]
 
 Everything runs on one thread. Compiling counts, and importing does not. Both peers get an advantage: the paper's
 batches of 4 run inside l21's compiled loop, and sbi's network runs in a bare loop, with its default optimiser.
@@ -86,8 +86,10 @@ def point_cost(model, test):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--realisations", type=int, default=100, help="which sets the length of the paper's schedule")
-    parser.add_argument("--cap", type=float, default=70, help="seconds for sbi")
+    parser.add_argument(
+        "--realisations", type=int, default=200, help="the paper's schedule grows with them; it had 1000"
+    )
+    parser.add_argument("--cap", type=float, help="seconds for sbi: by default 11 times l21's")
     options = parser.parse_args()
     table, test = known_likelihood.simulate(9000, options.realisations, 1), known_likelihood.simulate(4000, 1, 2)
     exact = -known_likelihood.log_likelihood(test.theta, test["x"][:, 0]).mean()
@@ -95,7 +97,7 @@ if __name__ == "__main__":
     timing.header(f"Training one network on 9000 simulations x {options.realisations} realisations")
     seconds, loss, _ = run_l21(table, test, form="full", steps=SHORT_RUN)
     print_row("the paper's schedule", seconds, loss, paper_curve(table, test), exact)
-    print_row("sbi", seconds, loss, sbi_curve(table, test, options.cap), exact)
+    print_row("sbi", seconds, loss, sbi_curve(table, test, options.cap or 11 * seconds), exact)
     print(f"\nThose rows are for form='full', steps={SHORT_RUN}. With the default number of steps:\n")
     for form in ("simple", "full"):
         seconds, loss, model = run_l21(table, test, form=form)

@@ -12,6 +12,7 @@ import l21
 from l21.estimators.rows import Batches, Rows
 from l21.estimators.scaling import Scaling
 from l21.estimators.schedule import default_schedule, paper_schedule
+from l21.estimators.temperature import fit_temperature
 from l21.estimators.training import validation_folds
 
 QUICK = {"form": "simple", "members": 2, "steps": 300, "seed": 1}
@@ -53,9 +54,25 @@ def test_on_a_small_suite_one_network_is_overconfident_and_the_ensemble_is_not()
 
     model, test = l21.train(simulated(simulator, 120, 1), form="simple", seed=1), simulated(simulator, 500, 2)
     widths = l21.evaluate(model, test, draws=500, seed=1).calibration.width
-    assert model.temperature > 1 and widths.min() > 0.95 and widths.max() < 1.25
+    assert widths.min() > 0.95 and widths.max() < 1.25
     model.networks, model.temperature = model.networks[:1], 1
     assert l21.evaluate(model, test, draws=500, seed=1).calibration.width.max() < 0.85
+
+
+@pytest.mark.parametrize(("variance_ratio", "expected"), [(1, 1), (2, 2), (0.5, 1)])
+def test_the_temperature_undoes_overconfidence_and_never_sharpens(linear_model, linear, variance_ratio, expected):
+    test = linear.table(300, 1, seed=4)
+    mean = 1e4 + test.theta @ linear.slopes
+    y = linear_model.scaling(mean + variance_ratio**0.5 * (test.features()[:, 0] - mean))
+    network = max(linear_model.networks, key=lambda network: network.freedom)  # the nearest to a Gaussian
+    found = fit_temperature(linear.prior, [network], [(test.theta, y)], seed=1, threads=1)
+    assert found == (1 if expected == 1 else pytest.approx(expected, abs=0.3))
+
+
+def test_noisy_features_get_more_weight_decay():
+    slopes = 0.1 * np.random.default_rng(0).normal(size=(2, 40))
+    table = simulated(lambda theta, generator: theta @ slopes + generator.normal(size=(len(theta), 40)), 300, 1)
+    assert l21.train(table, members=1, seed=1).settings["training"]["stiffness"] > 1
 
 
 def test_a_likelihood_with_two_modes_gets_the_full_mixture():

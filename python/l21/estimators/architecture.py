@@ -8,7 +8,7 @@ and z is a unit normal, or a Student-t. The matrix from y - means to z is the Ch
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 PARTS = ("trunk", "weights", "means", "scales", "diagonal", "couplings")
 ACTIVATIONS = ("linear", "tanh", "silu", "residual_silu", "exp", "sigmoid")
@@ -49,6 +49,7 @@ class Architecture:
     components: int
     freedom: float
     scales_rows: bool = True
+    stiffness: float = field(default=1.0, compare=False)  # raises the weight decay, and needs no new compiling
 
     @property
     def features(self) -> int:

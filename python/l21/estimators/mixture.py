@@ -106,8 +106,8 @@ def decay_rates(architecture: Architecture) -> list[Array]:
     """For each row of each matrix, the multiple of the weight decay that it feels. Biases feel none."""
     rates = [np.zeros((rows, 1), np.float32) for rows, _ in _shapes(architecture)]
     for layer, rate in zip(architecture.layers, rates, strict=False):
-        rate[:-1] = layer.decay
-    rates[-1][:] = 1
+        rate[:-1] = layer.decay * architecture.stiffness
+    rates[-1][:] = architecture.stiffness**3  # With many features these outnumber all other weights.
     return rates
 
 

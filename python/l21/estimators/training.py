@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 _FEWEST_SIMULATIONS = 10
 _LARGEST_FOLD = 1000
 _MOST_FOR_SCALING = 8192
-_LEAST_GAIN = 0.02  # nats a row, below which the full mixture is not worth its cost to sample
+_LEAST_GAIN = 0.02  # nats a row, below which a costlier architecture is not worth having
 
 
 def train(
@@ -98,6 +99,7 @@ def train(
         "target": target,
         "density": density,
         "form": fits[0].architecture.name,
+        "stiffness": fits[0].architecture.stiffness,
         "members": members,
         "components": fits[0].architecture.components,
         "groups": None if groups is None else labels.tolist(),
@@ -125,14 +127,15 @@ def validation_folds(simulations: int, members: int, seed: int) -> tuple[list[Ar
 
 
 def _candidates(table: Table, sizes: tuple[int, ...], components: int, form: str, is_paper: bool) -> list[Architecture]:
-    """The architectures to try, the simplest first."""
+    """The architectures to try, the usual one first."""
     parameters = len(table.prior.names)
     if is_paper:
         choose("form for the paper's preset", form, dict.fromkeys(["auto", "full"]))
         return [architecture.paper(parameters, sizes, components)]
     simple = architecture.simple(parameters, sizes, len(table))
     full = architecture.full(parameters, sizes, len(table), components)
-    return choose("form", form, {"auto": [simple, full], "simple": [simple], "full": [full]})
+    stiff = replace(simple, stiffness=5.0)  # for noisy features, in which a flexible network finds patterns by chance
+    return choose("form", form, {"auto": [simple, stiff, full], "simple": [simple], "full": [full]})
 
 
 def _train_members(
@@ -149,7 +152,7 @@ def _train_members(
         if len(candidates) > 1:
             trials = [start(candidate, 0) for candidate in candidates]
             run_fits(trials, rows, threads, bar.update)
-            first = [_preferred(*trials)]
+            first = [_preferred(trials)]
         chosen = first[0].architecture if first else candidates[0]
         others = [start(chosen, member) for member in range(len(first), len(folds))]
         if others:
@@ -157,8 +160,12 @@ def _train_members(
     return first + others
 
 
-def _preferred(simple: "Fit", full: "Fit") -> "Fit":
-    """The full mixture only if it wins by more than chance, counting each simulation once."""
-    gains = (full.network.of_rows(*full.validation) - simple.network.of_rows(*simple.validation)).mean(axis=1)
-    chance = stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / math.sqrt(len(gains))
-    return full if gains.mean() > _LEAST_GAIN + chance else simple
+def _preferred(trials: list["Fit"]) -> "Fit":
+    """The first, unless a later one wins by more than chance, counting each simulation once."""
+    best = trials[0]
+    for rival in trials[1:]:
+        gains = (rival.network.of_rows(*rival.validation) - best.network.of_rows(*best.validation)).mean(axis=1)
+        chance = stdtrit(len(gains) - 1, 0.975) * gains.std(ddof=1) / math.sqrt(len(gains))
+        if gains.mean() > _LEAST_GAIN + chance:
+            best = rival
+    return best
