@@ -5,50 +5,51 @@
 #include <cmath>
 
 #include "lanes.hpp"
-#include "noised_pixels.hpp"
 
 namespace l21 {
 
 constexpr Index kBands = 4, kBandMoments = 2 + kBands;
+
+// Adds a short run of cells to one pair's sums. Bands lie `cells` apart.
+L21_INLINE void add_band_moments(const float* signal, const float* noise, Index cells, Index length, double* sums) {
+  float lanes[kBands * kBandMoments][kLanes] = {};
+  for_each_lane(length, [&](Index i, Index l) L21_INLINE_LAMBDA {
+    const auto band = [&](Index j) L21_INLINE_LAMBDA { return signal[j * cells + i] + noise[j * cells + i]; };
+    const float w0 = band(0), w1 = band(1), w2 = band(2), w3 = band(3);
+    const auto add = [&](Index row, float size) L21_INLINE_LAMBDA {
+      lanes[row][l] += size * size, lanes[row + 1][l] += size;
+      lanes[row + 2][l] += size * w0, lanes[row + 3][l] += size * w1;
+      lanes[row + 4][l] += size * w2, lanes[row + 5][l] += size * w3;
+    };
+    add(0, std::abs(w0)), add(kBandMoments, std::abs(w1));
+    add(2 * kBandMoments, std::abs(w2)), add(3 * kBandMoments, std::abs(w3));
+  });
+  for (const auto& moment : lanes) {
+    double wide[kLanes];
+    std::copy_n(moment, kLanes, wide);
+    *sums++ += sum_lanes(wide);
+  }
+}
 
 // For each band w_j, the means of w_j^2, |w_j| and |w_j| w_i for every i.
 //   signals (signal_count, kBands, cells); noises (noise_count, kBands, cells)
 //   out (signal_count, noise_count, kBands, kBandMoments)
 L21_VECTORISED inline void noised_wavelets(const float* signals, Index signal_count, const float* noises,
                                            Index noise_count, Index cells, double* out) {
-  constexpr Index kRun = 64 * kLanes;  // summed in float32, then carried in float64
-  L21_FOR_EACH_PAIR(s, signal_count, n, noise_count) {
-    const float *signal = signals + s * kBands * cells, *noise = noises + n * kBands * cells;
-    double totals[kBands][kBandMoments][kLanes] = {};
+  // A run is summed in float32. The runs of a tile of noise cubes stay in the cache while the signals pass.
+  constexpr Index kRun = 128 * kLanes, kTile = 16, kSums = kBands * kBandMoments;
+  std::fill_n(out, signal_count * noise_count * kSums, 0.0);
+  for (Index tile = 0; tile < noise_count; tile += kTile) {
     for (Index start = 0; start < cells; start += kRun) {
-      const Index length = std::min(kRun, cells - start);
-      alignas(64) float bands[kBands][kRun];
-      for (Index j = 0; j < kBands; ++j) {
-#pragma omp simd
-        for (Index i = 0; i < length; ++i) bands[j][i] = signal[j * cells + start + i] + noise[j * cells + start + i];
-        std::fill(bands[j] + length, bands[j] + kRun, 0.f);
-      }
-      for (Index j = 0; j < kBands; ++j) {
-        // A lane is the outer loop so that its sums stay in registers.
-#pragma omp simd
-        for (Index l = 0; l < kLanes; ++l) {
-          float square = 0, modulus = 0, with0 = 0, with1 = 0, with2 = 0, with3 = 0;
-          for (Index i = 0; i < kRun; i += kLanes) {
-            const float size = std::abs(bands[j][i + l]);
-            square += size * size, modulus += size;
-            with0 += size * bands[0][i + l], with1 += size * bands[1][i + l];
-            with2 += size * bands[2][i + l], with3 += size * bands[3][i + l];
-          }
-          totals[j][0][l] += square, totals[j][1][l] += modulus, totals[j][2][l] += with0;
-          totals[j][3][l] += with1, totals[j][4][l] += with2, totals[j][5][l] += with3;
+      for (Index s = 0; s < signal_count; ++s) {
+        for (Index n = tile; n < std::min(tile + kTile, noise_count); ++n) {
+          add_band_moments(signals + s * kBands * cells + start, noises + n * kBands * cells + start, cells,
+                           std::min(kRun, cells - start), out + (s * noise_count + n) * kSums);
         }
       }
     }
-    double* means = out + (s * noise_count + n) * kBands * kBandMoments;
-    for (const auto& band : totals) {
-      for (const auto& total : band) *means++ = sum_lanes(total) / cells;
-    }
   }
+  for (Index i = 0; i < signal_count * noise_count * kSums; ++i) out[i] /= cells;
 }
 
 }  // namespace l21

@@ -5,6 +5,8 @@ from astropy.cosmology import FlatLambdaCDM
 import l21
 from l21.statistics.observing import NoiseLevelWarning
 from l21.statistics.registry import BUILT_IN
+from l21.study.reading import make_study
+from l21.study.steps import Summarizing
 
 BOX, PRIOR, Z = l21.Box(200, 32), l21.Prior({"a": (0, 1)}), 9.0
 CLEAR, WEDGED = l21.Telescope(), l21.Telescope(wedge="horizon")
@@ -66,6 +68,14 @@ def test_the_noise_level_is_measured_outside_the_wedge():
     with pytest.warns(NoiseLevelWarning):
         loud = mild.filter(SIGNAL, BOX, Z) + 1.2 * mild.noise(BOX, Z, seed=1)
         l21.features(loud, like=l21.summarize(SUITE, telescope=mild, realisations=1, seed=1), observed=True)
+
+
+def test_a_study_passes_its_wedge_on_and_never_drops_it():
+    keys = {"suite": "suite.h5", "telescope": {"wedge": "horizon", "wedge_buffer": 0.1}}
+    telescope = Summarizing(make_study(keys), ["power"], BOX, SUITE.redshifts).telescope
+    assert (telescope.wedge, telescope.wedge_buffer) == (90, 0.1)
+    with pytest.raises(l21.InputError, match="and so its wedge"):
+        make_study(keys | {"summarize": {"noise": "noise.npy", "filter_signal": False}})
 
 
 @pytest.mark.parametrize(
