@@ -23,9 +23,10 @@ using Floats16 = float __attribute__((vector_size(64)));
 template <typename Vector>
 struct Kernel {
   static constexpr Index kTile = 2 * sizeof(Vector) / sizeof(float);
-  struct alignas(64) Row {
+  struct alignas(sizeof(Vector)) Row {
     float at[kTile];
   };
+  static_assert(sizeof(Row) == 2 * sizeof(Vector), "runs of rows are read as runs of vectors");
 
   // kOutputs x 2 sums stay in registers.
   template <Index kOutputs>
