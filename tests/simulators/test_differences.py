@@ -91,7 +91,7 @@ def test_a_study_makes_gradients_to_train_on_and_none_to_test_on(tmp_path):
 
     simulate = {"count": 15, "cells": 8, "redshifts": [9.0], "gradients": True}
     keys = {"summarize": {"realisations": 2}, "train": {"sets": [["lmoments"]]}, "evaluate": {"fresh": 2}}
-    plan = Plan(make_study({"simulate": simulate, **keys}))
+    plan = Plan(make_study({"simulate": simulate, **keys}), tmp_path)
     suite = plan.source.run(tmp_path / "suite.h5")
     assert plan.source.nbytes == suite.cubes.nbytes + suite.gradients.nbytes
     assert plan.summarizing.run(suite, tmp_path / "table.h5").scores.shape == (15, 2, 5)
