@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -46,17 +47,21 @@ def test_posteriors_are_calibrated_although_realisations_share_their_scatter(lin
 
 
 @pytest.mark.filterwarnings("ignore:.*lie outside")
-def test_on_a_small_suite_one_network_is_overconfident_and_the_ensemble_is_not():
-    waves = np.random.default_rng(0).normal(size=(2, 12))
+def test_on_a_small_suite_the_ensemble_is_more_cautious_and_more_informative_than_one_network():
+    prior = l21.Prior(dict.fromkeys("abcd", (-1, 1)))
+    waves = np.random.default_rng(0).normal(size=(4, 30))
 
     def simulator(theta, generator):
-        return np.sin(theta @ waves) + 0.02 * generator.normal(size=(len(theta), 12))
+        return np.sin(theta @ waves) + 0.1 * generator.normal(size=(len(theta), 30))
 
-    model, test = l21.train(simulated(simulator, 120, 1), form="simple", seed=1), simulated(simulator, 500, 2)
-    widths = l21.evaluate(model, test, draws=500, seed=1).calibration.width
-    assert widths.min() > 0.95 and widths.max() < 1.25
-    model.networks, model.temperature = model.networks[:1], 1
-    assert l21.evaluate(model, test, draws=500, seed=1).calibration.width.max() < 0.85
+    model, test = (
+        l21.train(simulated(simulator, 200, 1, prior), form="simple", seed=1),
+        simulated(simulator, 400, 2, prior),
+    )
+    ensemble = l21.evaluate(model, test, draws=500, seed=1)
+    alone = l21.evaluate(replace(model, networks=model.networks[:1], temperature=1), test, draws=500, seed=1)
+    assert ensemble.calibration.width.min() > max(0.95, alone.calibration.width.max())
+    assert ensemble.information > alone.information + 0.2
 
 
 @pytest.mark.parametrize(("variance_ratio", "expected"), [(1, 1), (2, 2), (0.5, 1)])

@@ -106,7 +106,8 @@ def decay_rates(architecture: Architecture) -> list[Array]:
     """For each row of each matrix, the multiple of the weight decay that it feels. Biases feel none."""
     rates = [np.zeros((rows, 1), np.float32) for rows, _ in _shapes(architecture)]
     for layer, rate in zip(architecture.layers, rates, strict=False):
-        rate[:-1] = layer.decay * architecture.stiffness
+        # The means feel less of the stiffness, or the trunk would lose whole directions of theta.
+        rate[:-1] = layer.decay * architecture.stiffness ** (0.5 if layer.part in ("trunk", "means") else 1)
     rates[-1][:] = architecture.stiffness**3  # With many features these outnumber all other weights.
     return rates
 
