@@ -57,6 +57,17 @@ def metropolis(
     walkers: Array, proposed: Array, here: Array, there: Array, slack: Array, beta: float, path: Array, /
 ) -> int: ...
 def tempering_step(shortfall: Array, most: float, share: float, /) -> float: ...
+def draw_from_network(
+    layers: Array,
+    weights: Array,
+    group_sizes: Array,
+    components: int,
+    centre: Array,
+    spread: Array,
+    inputs: Array,
+    deviates: Array,
+    /,
+) -> Array: ...
 def evaluate_network(
     layers: Array,
     weights: Array,

@@ -7,9 +7,10 @@
 
 #include "beam.hpp"
 #include "dispatch.hpp"
+#include "downsampling.hpp"
+#include "gridding.hpp"
 #include "inner_products.hpp"
 #include "metropolis.hpp"
-#include "proposal_fit.hpp"
 #include "network.hpp"
 #include "noise.hpp"
 #include "noised_lmoments.hpp"
@@ -17,8 +18,7 @@
 #include "noised_power.hpp"
 #include "noised_topology.hpp"
 #include "noised_wavelets.hpp"
-#include "downsampling.hpp"
-#include "gridding.hpp"
+#include "proposal_fit.hpp"
 
 namespace py = pybind11;
 using l21::Index;
@@ -165,11 +165,10 @@ void bind_sampling(py::module_& module) {
   using l21::Numbers, l21::Proposal, l21::Support;
   py::class_<Support>(module, "Support").def(py::init<Numbers, Numbers, std::vector<Numbers>, Numbers, Numbers>());
   py::class_<Proposal>(module, "Proposal")
-      .def(py::init([](const Support& support, Array<double> theta, Array<double> weights,
-                       Array<double> log_target, Index most, std::uint64_t key) {
+      .def(py::init([](const Support& support, Array<double> theta, Array<double> weights, Array<double> log_target,
+                       Index most, std::uint64_t key) {
         py::gil_scoped_release release;
-        return l21::fit_proposal(support, theta.data(), weights.data(), log_target.data(),
-                                 weights.size(), most, key);
+        return l21::fit_proposal(support, theta.data(), weights.data(), log_target.data(), weights.size(), most, key);
       }))
       .def("log_density",
            [](const Proposal& proposal, Array<double> theta) {
@@ -197,6 +196,35 @@ void bind_sampling(py::module_& module) {
 }
 
 // Users call this one directly, through Model.likelihoods, so it checks its input.
+l21::network::Mixture view_mixture(const Array<std::int64_t>& layers, const Array<float>& weights,
+                                   const Array<std::int64_t>& group_sizes, Index components, double freedom,
+                                   bool scales_rows) {
+  const auto* first = reinterpret_cast<const l21::network::Layer*>(layers.data());
+  return {first,      layers.size() / 4, weights.data(), group_sizes.data(), group_sizes.size(),
+          components, freedom,           scales_rows};
+}
+
+Array<double> draw_from_network(const Array<std::int64_t>& layers, const Array<float>& weights,
+                                const Array<std::int64_t>& group_sizes, Index components, const Array<double>& centre,
+                                const Array<double>& spread, const Array<double>& inputs,
+                                const Array<float>& deviates) {
+  const auto mixture = view_mixture(layers, weights, group_sizes, components, 0, true);
+  const l21::network::Queries queries{inputs.data(),   deviates.shape(0), deviates.shape(1),
+                                      inputs.shape(1), centre.data(),     spread.data(),
+                                      nullptr,         nullptr,           deviates.shape(2) - 1};
+  if (inputs.shape(0) != queries.rows || centre.size() != queries.parameters || spread.size() != queries.parameters ||
+      mixture.groups != 1 || !l21::network::is_consistent(mixture, weights.size(), queries)) {
+    throw py::value_error("the network's layers do not fit together: its file may be damaged");
+  }
+  Array<double> result({queries.rows, queries.points, queries.features});
+  double* out = result.mutable_data();
+  {
+    const py::gil_scoped_release release;
+    l21::network::draw(mixture, queries, deviates.data(), out);
+  }
+  return result;
+}
+
 Array<double> evaluate_network(const Array<std::int64_t>& layers, const Array<float>& weights,
                                const Array<std::int64_t>& group_sizes, Index components, double freedom,
                                bool scales_rows, const Array<double>& centre, const Array<double>& spread,
@@ -208,14 +236,7 @@ Array<double> evaluate_network(const Array<std::int64_t>& layers, const Array<fl
   if (std::any_of(cases.data(), cases.data() + cases.size(), [&](Index c) { return c < 0 || c >= y.shape(0); })) {
     throw py::index_error("a case is not the index of an observation");
   }
-  const l21::network::Mixture mixture{reinterpret_cast<const l21::network::Layer*>(layers.data()),
-                                      layers.size() / 4,
-                                      weights.data(),
-                                      group_sizes.data(),
-                                      group_sizes.size(),
-                                      components,
-                                      freedom,
-                                      scales_rows};
+  const auto mixture = view_mixture(layers, weights, group_sizes, components, freedom, scales_rows);
   const l21::network::Queries queries{theta.data(),  theta.shape(0), theta.shape(1), theta.shape(2), centre.data(),
                                       spread.data(), cases.data(),   y.data(),       y.shape(1)};
   if (spread.size() != centre.size() || !l21::network::is_consistent(mixture, weights.size(), queries)) {
@@ -234,6 +255,7 @@ Array<double> evaluate_network(const Array<std::int64_t>& layers, const Array<fl
 
 PYBIND11_MODULE(_native, module) {
   module.def("evaluate_network", &evaluate_network);
+  module.def("draw_from_network", &draw_from_network);
   bind_sampling(module);
   module.def("count_visits", &count_visits);
   module.def("draw_noise", &draw_noise);

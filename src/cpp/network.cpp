@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "elementary.hpp"
+#include "flow.hpp"
 
 namespace l21::network {
 namespace {
@@ -73,6 +74,8 @@ struct Kernel {
   // Each part's output, laid out (components, values).
   struct Heads {
     Row* of[kParts];
+    Row* end = nullptr;  // where a flow may work
+    Index width = 0;     // of the trunk
     L21_INLINE Row*& operator[](Part part) { return of[static_cast<Index>(part)]; }
   };
 
@@ -80,14 +83,18 @@ struct Kernel {
     Heads heads{{theta}};
     const float* weights = mixture.weights;
     for (const Layer* layer = mixture.layers; layer < mixture.layers + mixture.layer_count; ++layer) {
+      if (layer->part == Part::kMoved) break;
+      if (layer->part == Part::kTrunk) heads.width = layer->outputs;
       apply(*layer, weights, heads[layer->part] ? heads[layer->part] : heads[Part::kTrunk], free);
       heads[layer->part] = free;
       free += layer->outputs, weights += (layer->inputs + 1) * layer->outputs;
     }
+    heads.end = free;
     return heads;
   }
 
-  // One group of one component: |U (y - mean)|^2 and log |det U|. Moves `heads` on to the next.
+  // One group of one component: |U (y - mean)|^2 and log |det U|. Leaves U (y - mean) in place of
+  // the diagonal, and moves `heads` on to the next.
   static L21_INLINE void whiten(Heads& heads, const Row* y, Index size, bool scales_rows, Row& square, Row& log_det) {
     Row *u = heads[Part::kMeans], *scales = heads[Part::kScales], *diagonal = heads[Part::kDiagonal];
     const Vector* coupling = reinterpret_cast<const Vector*>(heads[Part::kCouplings]);
@@ -107,6 +114,7 @@ struct Kernel {
         u[i].at[l] = own;
         square.at[l] += z * z;
         log_det.at[l] += logarithm(std::abs(diagonal[i].at[l] * scales[i].at[l]));
+        diagonal[i].at[l] = z;
       }
     }
     L21_EACH(l, kTile) square.at[l] = square.at[l] < kLargestSquare ? square.at[l] : kLargestSquare;
@@ -153,13 +161,105 @@ struct Kernel {
     return total;
   }
 
-  static L21_INLINE void run(const Mixture& mixture, const Queries& queries, bool misfit, double constant,
-                             double* out) {
-    Index rows = queries.parameters + queries.features + 3 * mixture.groups;
-    for (Index i = 0; i < mixture.layer_count; ++i) rows += mixture.layers[i].outputs;
+  // The same for a flow: one component whitens the features, and the couplings carry them on to the base density.
+  static L21_INLINE Row flow_density(const Mixture& mixture, std::span<const Coupling> flow, Heads heads, const Row* y,
+                                     Index features, bool misfit) {
+    const Row* whitened = heads[Part::kDiagonal];
+    Row total{}, square, log_det;
+    for (Index g = 0; g < mixture.groups; y += mixture.group_sizes[g++]) {
+      whiten(heads, y, mixture.group_sizes[g], mixture.scales_rows, square, log_det);
+      L21_EACH(l, kTile) total.at[l] += log_det.at[l];
+    }
+    Row* z = std::copy_n(heads[Part::kTrunk], heads.width, heads.end);
+    std::copy_n(whitened, features, z);
+    Flow<Kernel>::to_base(flow, heads.end, heads.width, features, total);
+    if (misfit) total = Row{};
+    const auto freedom = static_cast<float>(mixture.freedom);
+    for (Index g = 0; g < mixture.groups; ++g) {
+      square = Row{};
+      for (Index f = 0; f < mixture.group_sizes[g]; ++f, ++z) {
+        L21_EACH(l, kTile) square.at[l] = within(square.at[l] + z->at[l] * z->at[l], kLargestSquare);
+      }
+      const float power = (freedom + static_cast<float>(mixture.group_sizes[g])) / 2;
+      if (misfit || std::isinf(freedom)) {
+        L21_EACH(l, kTile) total.at[l] += (misfit ? 1 : -0.5f) * square.at[l];
+      } else {
+        L21_EACH(l, kTile) total.at[l] -= power * log_one_plus(square.at[l] / freedom);
+      }
+    }
+    return total;
+  }
+
+  // Room for the inputs, `more` rows and every layer's outputs. It is kept, since the sampler's calls are small.
+  static L21_INLINE Row* room(const Mixture& mixture, const Queries& queries, Index more) {
+    Index rows = queries.parameters + more;
+    for (const Layer& layer : std::span(mixture.layers, mixture.layer_count)) {
+      rows += layer.outputs + (layer.part == Part::kFlow ? layer.inputs : 0);
+    }
     thread_local std::vector<Row> scratch;
     if (std::ssize(scratch) < rows) scratch.resize(rows);
-    Row *theta = scratch.data(), *y = theta + queries.parameters, *sums = y + queries.features;
+    return scratch.data();
+  }
+
+  // The inverse of `whiten` for component k, written to the lanes of y whose `pick` is not negative.
+  static L21_INLINE void colour(Heads heads, Index k, Index size, const Row* z, const Row& pick, Row* u, Row* y) {
+    const Row *means = heads[Part::kMeans] + k * size, *scales = heads[Part::kScales] + k * size;
+    const Row* diagonal = heads[Part::kDiagonal] + k * size;
+    const Row* coupling = heads[Part::kCouplings] + k * size * (size - 1) / 2;
+    for (Index i = 0; i < size; ++i) {
+      L21_EACH(l, kTile) u[i].at[l] = z[i].at[l] / diagonal[i].at[l];
+      for (Index j = 0; j < i; ++j, ++coupling) {
+        L21_EACH(l, kTile) u[i].at[l] -= coupling->at[l] * u[j].at[l];
+      }
+      L21_EACH(l, kTile) y[i].at[l] = pick.at[l] >= 0 ? means[i].at[l] + u[i].at[l] / scales[i].at[l] : y[i].at[l];
+    }
+  }
+
+  static L21_INLINE void draw(const Mixture& mixture, const Queries& queries, const float* deviates, double* out) {
+    const Index size = queries.features, components = mixture.components;
+    const std::vector<Coupling> flow = couplings_of(mixture);
+    Index widest = 0;
+    for (const Layer& layer : std::span(mixture.layers, mixture.layer_count)) widest = std::max(widest, layer.outputs);
+    Row *theta = room(mixture, queries, 3 * size + widest), *u = theta + queries.parameters, *y = u + size;
+    std::vector<float> shares(components);
+    for (Index row = 0; row < queries.rows; ++row) {
+      for (Index p = 0; p < queries.parameters; ++p) {
+        const double given = queries.theta[row * queries.parameters + p];
+        std::fill_n(theta[p].at, kTile, static_cast<float>((given - queries.centre[p]) / queries.spread[p]));
+      }
+      Heads heads = forward(mixture, theta, y + size);
+      Row* z = std::copy_n(heads[Part::kTrunk], heads.width, heads.end);
+      const Row* logits = heads[Part::kWeights];
+      float highest = logits[0].at[0], sum = 0;
+      for (Index k = 0; k < components; ++k) highest = std::max(highest, logits[k].at[0]);
+      for (Index k = 0; k < components; ++k) sum += shares[k] = std::exp(logits[k].at[0] - highest);
+
+      for (Index start = 0; start < queries.points; start += kTile) {
+        const Index used = std::min(kTile, queries.points - start);
+        Row pick;
+        for (Index l = 0; l < kTile; ++l) {
+          const float* given = deviates + std::min(l, used - 1) * (size + 1);
+          for (Index f = 0; f < size; ++f) z[f].at[l] = given[f];
+          pick.at[l] = given[size] * sum;
+        }
+        Flow<Kernel>::from_base(flow, heads.end, heads.width, size);
+        for (Index k = 0; k < components; ++k) {
+          colour(heads, k, size, z, pick, u, y);
+          L21_EACH(l, kTile) pick.at[l] -= shares[k];
+        }
+        for (Index l = 0; l < used; ++l) {
+          for (Index f = 0; f < size; ++f) *out++ = y[f].at[l];
+        }
+        deviates += used * (size + 1);
+      }
+    }
+  }
+
+  static L21_INLINE void run(const Mixture& mixture, const Queries& queries, bool misfit, double constant,
+                             double* out) {
+    const std::vector<Coupling> flow = couplings_of(mixture);
+    Row* theta = room(mixture, queries, queries.features + 3 * mixture.groups);
+    Row *y = theta + queries.parameters, *sums = y + queries.features;
 
     std::int64_t held[kTile];  // the observation now in each lane, which seldom changes
     std::fill_n(held, kTile, -1);
@@ -177,7 +277,9 @@ struct Kernel {
         }
         if (++point == queries.points) point = 0, ++row;
       }
-      const Row total = density(mixture, forward(mixture, theta, sums + 3 * mixture.groups), y, misfit, sums);
+      const Heads heads = forward(mixture, theta, sums + 3 * mixture.groups);
+      const Row total = flow.empty() ? density(mixture, heads, y, misfit, sums)
+                                     : flow_density(mixture, flow, heads, y, queries.features, misfit);
       for (Index l = 0; l < used; ++l) out[start + l] = total.at[l] + constant;
     }
   }
@@ -205,6 +307,28 @@ L21_VECTORISED void dispatch(const Mixture& mixture, const Queries& queries, boo
   Kernel<Floats4>::run(mixture, queries, misfit, constant, out);
 }
 
+L21_VECTORISED void dispatch_draw(const Mixture& mixture, const Queries& queries, const float* deviates, double* out) {
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+  if (__builtin_cpu_supports("avx512vl")) return Kernel<Floats16>::draw(mixture, queries, deviates, out);
+  if (__builtin_cpu_supports("avx2")) return Kernel<Floats8>::draw(mixture, queries, deviates, out);
+#endif
+  Kernel<Floats4>::draw(mixture, queries, deviates, out);
+}
+
+// For a mixture whose layers have been checked against its weights.
+bool is_consistent_flow(const Mixture& mixture, Index width, Index features) {
+  for (const Coupling& coupling : couplings_of(mixture)) {
+    if (mixture.components != 1 || coupling.moved < 1 || coupling.layers.empty()) return false;
+    Index inputs = width + features;
+    for (const Layer& layer : coupling.layers) {
+      if (layer.part != Part::kFlow || layer.inputs != inputs) return false;
+      inputs = layer.outputs;
+    }
+    if (inputs < 2 * coupling.moved || inputs != (2 + 3 * coupling.sigmoids()) * coupling.moved) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool is_consistent(const Mixture& mixture, Index weight_count, const Queries& queries) {
@@ -214,21 +338,35 @@ bool is_consistent(const Mixture& mixture, Index weight_count, const Queries& qu
     if (size < 1 || size > queries.features) return false;
     features += size, couplings += size * (size - 1) / 2;
   }
+  bool in_flow = false;
   for (const Layer* layer = mixture.layers; layer < mixture.layers + mixture.layer_count; ++layer) {
     const auto part = static_cast<Index>(layer->part);
-    if (part < 0 || part >= kParts || layer->outputs < 0 || layer->outputs > weight_count) return false;
-    if (layer->inputs != 0 && layer->inputs != (widths[part] < 0 ? widths[0] : widths[part])) return false;
+    if (std::min(layer->inputs, layer->outputs) < 0 || layer->outputs > weight_count) return false;
     if (layer->activation == Activation::kResidualSilu && layer->inputs != layer->outputs) return false;
-    widths[part] = layer->outputs, weight_count -= (layer->inputs + 1) * layer->outputs;
+    if (layer->part == Part::kMoved && (layer->inputs != 0 || layer->outputs != features)) return false;
+    in_flow |= layer->part == Part::kMoved;
+    if (in_flow) {
+      if (layer->inputs > weight_count) return false;
+    } else {
+      if (part < 0 || part >= kParts) return false;
+      if (layer->inputs != 0 && layer->inputs != (widths[part] < 0 ? widths[0] : widths[part])) return false;
+      widths[part] = layer->outputs;
+    }
+    weight_count -= (layer->inputs + 1) * layer->outputs;
   }
   const Index k = mixture.components;
   const Index expected[kParts] = {widths[0],    k * mixture.groups, k * features,
                                   k * features, k * features,       k * couplings};
-  return k > 0 && weight_count == 0 && features == queries.features && std::ranges::equal(widths, expected);
+  return k > 0 && weight_count == 0 && features == queries.features && std::ranges::equal(widths, expected) &&
+         is_consistent_flow(mixture, widths[0], features);
 }
 
 void evaluate(const Mixture& mixture, const Queries& queries, bool misfit, double* out) {
   dispatch(mixture, queries, misfit, out);
+}
+
+void draw(const Mixture& mixture, const Queries& queries, const float* deviates, double* out) {
+  dispatch_draw(mixture, queries, deviates, out);
 }
 
 }  // namespace l21::network

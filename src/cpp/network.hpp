@@ -8,7 +8,7 @@
 namespace l21::network {
 
 // In the order of PARTS and ACTIVATIONS in estimators/architecture.py.
-enum class Part : std::int64_t { kTrunk, kWeights, kMeans, kScales, kDiagonal, kCouplings };
+enum class Part : std::int64_t { kTrunk, kWeights, kMeans, kScales, kDiagonal, kCouplings, kMoved, kFlow };
 enum class Activation : std::int64_t { kLinear, kTanh, kSilu, kResidualSilu, kExp, kSigmoid };
 
 // The first layer of a head reads the trunk's output, and a layer with no inputs is a constant.
@@ -19,7 +19,7 @@ struct Layer {
 };
 
 struct Mixture {
-  const Layer* layers;  // ordered by part
+  const Layer* layers;  // ordered by part, and then those of a flow as flow.hpp describes
   Index layer_count;
   const float* weights;  // (inputs + 1, outputs) for each layer, the bias last
   const std::int64_t* group_sizes;
@@ -42,5 +42,9 @@ bool is_consistent(const Mixture& mixture, Index weight_count, const Queries& qu
 
 // Writes (rows, points) log densities, or with `misfit` the squared distances from the nearest component.
 void evaluate(const Mixture& mixture, const Queries& queries, bool misfit, double* out);
+
+// Turns deviates into draws, the density's own direction reversed. There is one group, and one theta for each row.
+// `deviates` is (rows, points, features + 1): draws from the base density, then a uniform that picks the component.
+void draw(const Mixture& mixture, const Queries& queries, const float* deviates, double* out);
 
 }  // namespace l21::network

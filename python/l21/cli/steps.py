@@ -95,6 +95,9 @@ def train(
     table: Annotated[Path, Argument(help="The table of statistics.")],
     out: Out,
     statistic: Statistics = None,
+    target: Annotated[str | None, Option(help='"likelihood" (default) or "posterior".')] = None,
+    density: Annotated[str | None, Option(help='"mixture" (default) or "flow".')] = None,
+    score_weight: Annotated[float | None, Option(help="Of a table's scores: 0 is off; by default validated.")] = None,
     members: Annotated[int | None, Option(help="Networks in the ensemble: 5.")] = None,
     components: Annotated[int | None, Option(help="Of the Gaussian mixture: 2.")] = None,
     steps: Annotated[int | None, Option(help="Of training; by default set from the size of the table.")] = None,
@@ -104,9 +107,10 @@ def train(
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a likelihood on a table's statistics, by default all of them together."""
+    """Train a likelihood or a posterior on a table's statistics, by default all of them together."""
     require_new(out, overwrite, table)
     options = _given({"members": members, "components": components, "steps": steps, "preset": preset})
+    options |= _given({"target": target, "density": density, "score_weight": score_weight})
     groups = "redshifts" if independent_redshifts else None
     model = l21.train(l21.load(table, "table"), statistic, groups=groups, seed=seed, threads=threads, **options)
     model.save(out)

@@ -36,16 +36,16 @@ class Prior:
             raise InputError(f"parameter names must be text, got {list(parameters)}")
         self.names = list(parameters)
         self._descriptions = {name: describe_marginal(name, given) for name, given in parameters.items()}
-        self._marginals = [build_marginal(name, plain) for name, plain in self._descriptions.items()]
-        self.low, self.high = np.array([marginal.support() for marginal in self._marginals], dtype=float).T
+        self.marginals = [build_marginal(name, plain) for name, plain in self._descriptions.items()]
+        self.low, self.high = np.array([marginal.support() for marginal in self.marginals], dtype=float).T
         self.constraints = [self._checked(constraint) for constraint in constraints]
-        if self._mass < _LEAST_MASS:
+        if self.mass < _LEAST_MASS:
             raise InputError(f"the constraints leave none of the prior, or less than {_LEAST_MASS} of it")
 
     @property
     def is_flat(self) -> bool:
         """Whether the density is constant wherever it is not zero."""
-        return all(isinstance(marginal, Flat) for marginal in self._marginals)
+        return all(isinstance(marginal, Flat) for marginal in self.marginals)
 
     @cached_property
     def scale(self) -> Array:
@@ -59,7 +59,7 @@ class Prior:
         generator = stream(resolve_seed(seed), "prior")
         theta = np.empty((0, len(self.names)))
         while len(theta) < count:
-            tries = min(int((count - len(theta)) / self._mass) + 16, 2**22)
+            tries = min(int((count - len(theta)) / self.mass) + 16, 2**22)
             draws = self.from_unit(generator.random((tries, len(self.names))))
             theta = np.concatenate([theta, draws[self.contains(draws)]])
         return theta[:count]
@@ -68,7 +68,7 @@ class Prior:
         """The log density of theta (..., parameters), as (...): -inf outside the prior."""
         theta = self._points(theta)
         with np.errstate(invalid="ignore"):
-            density = self._each("logpdf", theta).sum(axis=-1) - np.log(self._mass)
+            density = self._each("logpdf", theta).sum(axis=-1) - np.log(self.mass)
         return np.where(self.contains(theta), density, -np.inf)[()]
 
     def contains(self, theta: ArrayLike) -> Array:
@@ -131,7 +131,7 @@ class Prior:
         return f"Prior({self._descriptions}{constraints})"
 
     @cached_property
-    def _mass(self) -> float:
+    def mass(self) -> float:
         """The share of the marginals' product that the constraints allow, by quasi-Monte Carlo."""
         if not self.constraints:
             return 1.0
@@ -141,7 +141,7 @@ class Prior:
         return float(self.contains(self.from_unit(unit)).mean())
 
     def _each(self, method: str, values: Array) -> Array:
-        columns = [getattr(marginal, method)(values[..., i]) for i, marginal in enumerate(self._marginals)]
+        columns = [getattr(marginal, method)(values[..., i]) for i, marginal in enumerate(self.marginals)]
         return np.stack(columns, axis=-1)
 
     def _points(self, theta: ArrayLike) -> Array:

@@ -5,17 +5,24 @@ A trunk maps theta to a hidden state, and five heads map that to the density. Fo
     u = scales * (y - means),    z_i = diagonal_i * (u_i + sum over j < i of couplings_ij u_j),
 
 and z is a unit normal, or a Student-t. The matrix from y - means to z is the Cholesky factor of the precision.
+A flow has one component, and passes z through couplings first. In a posterior network theta and y change places.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-PARTS = ("trunk", "weights", "means", "scales", "diagonal", "couplings")
+import numpy as np
+
+from l21.core.checks import Array
+
+PARTS = ("trunk", "weights", "means", "scales", "diagonal", "couplings", "moved", "flow")
 ACTIVATIONS = ("linear", "tanh", "silu", "residual_silu", "exp", "sigmoid")
 LARGEST_LOG_SCALE = 8.0
 
 _DEPTH = 6
 _FREEDOM = 8.0  # while training, where heavy tails keep a few odd simulations from bending the fit
+_COUPLINGS = 4
+_FROZEN_START = 0.1
 _MOST_COUPLING_WEIGHTS = 100_000
 
 
@@ -24,6 +31,7 @@ class Layer:
     """activation(gain * (input @ matrix + bias)). With no inputs it is a constant.
 
     The first weights have a spread of `start` / sqrt(inputs), and `decay` multiplies the schedule's weight decay.
+    If it `thaws`, it hardly learns at first, but for the bias of a head.
     """
 
     part: str
@@ -33,6 +41,15 @@ class Layer:
     gain: float = 1.0
     start: float = 1.0
     decay: float = 1.0
+    thaws: bool = False
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """One step of a flow: the features that it moves, and the layers from (trunk, z) to the shapes of their curves."""
+
+    moves: tuple[bool, ...]
+    layers: tuple[Layer, ...]
 
 
 @dataclass(frozen=True)
@@ -49,11 +66,27 @@ class Architecture:
     components: int
     freedom: float
     scales_rows: bool = True
+    flow: tuple[Coupling, ...] = ()
+    sigmoids: int = 0
     stiffness: float = field(default=1.0, compare=False)  # raises the weight decay, and needs no new compiling
 
     @property
     def features(self) -> int:
         return sum(self.group_sizes)
+
+    @property
+    def labels(self) -> Array:
+        """The group of each feature."""
+        return np.repeat(np.arange(len(self.group_sizes)), self.group_sizes)
+
+    @property
+    def thaws(self) -> bool:
+        return any(layer.thaws for layer in self.layers)
+
+    @property
+    def all_layers(self) -> list[Layer]:
+        """`layers`, then those of the flow."""
+        return [*self.layers, *(layer for coupling in self.flow for layer in coupling.layers)]
 
 
 def simple(parameters: int, group_sizes: tuple[int, ...], simulations: int) -> Architecture:
@@ -77,6 +110,42 @@ def full(parameters: int, group_sizes: tuple[int, ...], simulations: int, compon
     if rank and max(group_sizes) > 1:
         layers += [Layer("couplings", width, rank), Layer("couplings", rank, couplings, gain=0.05, start=0, decay=6)]
     return Architecture("full", tuple(layers), group_sizes, components, _FREEDOM)
+
+
+def flow(parameters: int, group_sizes: tuple[int, ...], simulations: int, *, smooth: bool) -> Architecture:
+    """One component of the full mixture, then couplings: curves of several sigmoids, or straight lines."""
+    whitening = full(parameters, group_sizes, simulations, 1)
+    features, width = whitening.features, whitening.layers[0].outputs
+    hidden = max(width, 8 * len(group_sizes))
+    sigmoids = 0 if not smooth else 8 if features <= 8 else 4
+    places = np.concatenate([np.arange(size) for size in group_sizes])
+    sizes = np.repeat(group_sizes, group_sizes)
+    halves = [places % 2 == 0, 2 * places < sizes]
+    couplings = []
+    for index in range(_COUPLINGS):
+        moves = (halves[index // 2 % 2] == bool(index % 2)) | (sizes == 1)
+        layers = (
+            Layer("flow", width + features, hidden, "silu"),
+            Layer("flow", hidden, hidden, "silu"),
+            Layer("flow", hidden, (2 + 3 * sigmoids) * int(moves.sum()), gain=0.3, start=0, decay=6),
+        )
+        couplings.append(Coupling(tuple(moves.tolist()), layers))
+    return replace(whitening, name="smooth" if smooth else "affine", flow=tuple(couplings), sigmoids=sigmoids)
+
+
+def linear_at_first(architecture: Architecture) -> Architecture:
+    """The same layers, starting as a linear mean with a fixed scatter. All else thaws as training goes on.
+
+    A few dozen simulations are learned by heart within 50 steps otherwise, leaving early stopping nothing to choose.
+    """
+    first, *others = architecture.layers
+    layers = [replace(first, activation="linear")]
+    for layer in others:
+        if layer.part == "trunk":
+            layer = replace(layer, activation="residual_silu", start=_FROZEN_START)
+        layers.append(replace(layer, thaws=layer.part != "means"))
+    flow = [replace(one, layers=tuple(replace(layer, thaws=True) for layer in one.layers)) for one in architecture.flow]
+    return replace(architecture, layers=tuple(layers), flow=tuple(flow))
 
 
 def paper(parameters: int, group_sizes: tuple[int, ...], components: int) -> Architecture:

@@ -6,35 +6,45 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from l21.core.checks import Array
 from l21.core.chunks import run_chunks
 from l21.estimators.architecture import Architecture
 from l21.estimators.backend import ops, tf
-from l21.estimators.mixture import MixtureDensity, decay_rates, export, first_weights
+from l21.estimators.mixture import MixtureDensity, decay_rates, export, first_weights, thawing_rows
 from l21.estimators.network import Network
 from l21.estimators.optimisers import OPTIMISERS
 from l21.estimators.rows import Batches, Rows, Window
 from l21.estimators.schedule import Schedule
+from l21.estimators.score_loss import HeldOutScores
 from l21.estimators.tails import fit_tails
 
 
 class Fit:
-    """One network in training. `network` has the weights that did best on its validation simulations."""
+    """One network in training. `network` has the weights that did best in validation, the score loss included."""
 
     def __init__(
-        self, architecture: Architecture, schedule: Schedule, rows: Rows, fold: Array, generator: np.random.Generator
+        self,
+        architecture: Architecture,
+        schedule: Schedule,
+        rows: Rows,
+        fold: Array,
+        generator: np.random.Generator,
+        score_weight: float = 0.0,
     ) -> None:
         self.architecture, self.schedule, self._rows = architecture, schedule, rows
-        self.validation = rows.sample(fold)
+        self.validation, self._fold, self.score_weight = rows.sample(fold), fold, score_weight
+        self._scores = HeldOutScores.of(rows, fold, score_weight) if score_weight else None
         self._batches = Batches(rows, fold, schedule, generator)
         self._optimiser = OPTIMISERS[schedule.optimiser]
         self._matrices = self._best_matrices = first_weights(architecture, rows.scatter, generator)
         self._states = [self._optimiser.start(matrix) for matrix in self._matrices]
         self._decays = [schedule.decay * rate for rate in decay_rates(architecture)]
-        self._run = _compiled_round(architecture, schedule.optimiser)
+        self._run = _compiled_round(architecture, schedule.optimiser, rows.gradient_in if score_weight else None)
         self._round, self._best_round, self._pace = 0, 0, 1
-        self._best_loss = math.inf
+        self._best_loss, self._best_densities = math.inf, np.empty(0)
+        self._thaw = self._best_thaw = 1.0
         self._log: list[tuple[int, float, float]] = []
         self.network = self._export(self._matrices)
 
@@ -48,15 +58,24 @@ class Fit:
         step, training, validation = map(np.array, zip(*self._log, strict=True))
         return {"step": step, "training": training - self._rows.offset, "validation": validation - self._rows.offset}
 
+    def held_out(self) -> Array:
+        """The mean log density of each validation simulation."""
+        return self.network.of_rows(*self.validation).reshape(len(self._fold), -1).mean(axis=1)
+
     def advance(self, window: Window) -> None:
         """Train for one round on these rows."""
         schedule = self.schedule
         taken = len(self._log) * schedule.round_steps
         steps = np.arange(taken + 1, taken + 1 + schedule.round_steps, dtype=np.float32)
         rates = schedule.rates(self._round).astype(np.float32)
+        if self._pace == 1:
+            self._thaw = schedule.thaw(self._round)
+        thaw = np.array(self._thaw, np.float32)
+        batch = self._batches.draw(window, self._scores is not None)
+        metric = None if self._scores is None else self._scores.metric
         with tf.device("CPU"):  # Networks this small gain nothing from a GPU, and would lose their repeatability.
             matrices, states, training = self._run(
-                self._matrices, self._states, self._decays, *self._batches.draw(window), steps, rates
+                self._matrices, self._states, self._decays, batch, metric, steps, rates, thaw
             )
         self._matrices = [np.asarray(matrix) for matrix in matrices]
         self._round += self._pace
@@ -64,10 +83,12 @@ class Fit:
         if all(np.isfinite(matrix).all() for matrix in self._matrices):
             self._states = [self._optimiser.refresh(state) for state in states]
             network = self._export(self._matrices)
-            validation = -network.of_rows(*self.validation).mean()
-            if validation < self._best_loss:
-                self.network, self._best_matrices = network, self._matrices
-                self._best_loss, self._best_round = validation, len(self._log)
+            densities = network.of_rows(*self.validation)
+            validation = -densities.mean()
+            loss = validation if self._scores is None else validation + self._scores.loss(network)
+            if loss < self._best_loss - self._luck(densities):
+                self.network, self._best_matrices, self._best_thaw = network, self._matrices, self._thaw
+                self._best_loss, self._best_densities, self._best_round = loss, densities, len(self._log)
         self._log.append((int(steps[-1]), float(training), validation))
         if math.isnan(validation) or self._overfits():
             self._finish_early()
@@ -78,21 +99,33 @@ class Fit:
             raise FloatingPointError("training diverged from the start: look for absurd values in the table")
         self.network = fit_tails(self.network, *self.validation)
 
+    def _luck(self, densities: Array) -> float:
+        """The gain that a network more thawed than the best must pass: a few simulations often favour a worse one."""
+        if not self.architecture.thaws or self._thaw <= self._best_thaw or math.isinf(self._best_loss):
+            return 0.0
+        return gain_by_chance((densities - self._best_densities).reshape(len(self._fold), -1).mean(axis=1), 0.9)
+
     def _overfits(self) -> bool:
         """Whether, for a third of the schedule, only the training loss has improved."""
-        waited = len(self._log) - 1 - self._best_round
+        frozen = self.schedule.thaw_rounds // 2 if self.architecture.thaws else 0
+        waited = len(self._log) - 1 - max(self._best_round, frozen)
         improved = self._log[-1][1] < self._log[self._best_round][1]
         return self.schedule.anneals and self._pace == 1 and waited > max(self.schedule.rounds / 3, 4) and improved
 
     def _finish_early(self) -> None:
         """Go back to the best weights, and run through the falling rates that are left in a few rounds."""
-        self._matrices = self._best_matrices
+        self._matrices, self._thaw = self._best_matrices, self._best_thaw
         self._states = [self._optimiser.start(matrix) for matrix in self._matrices]
         self._round = max(self._round, 3 * self.schedule.rounds // 4)
         self._pace = max(2, self.schedule.rounds // 16)
 
     def _export(self, matrices: list[Array]) -> Network:
         return export(self.architecture, matrices, self._rows.centre, self._rows.spread)
+
+
+def gain_by_chance(gains: Array, confidence: float) -> float:
+    """How large the mean of these gains, one for each simulation, may be if there is none in truth."""
+    return stdtrit(len(gains) - 1, confidence) * gains.std(ddof=1) / math.sqrt(len(gains))
 
 
 def run_fits(fits: Sequence[Fit], rows: Rows, threads: int | None, on_round: Callable[[int], object]) -> None:
@@ -104,18 +137,31 @@ def run_fits(fits: Sequence[Fit], rows: Rows, threads: int | None, on_round: Cal
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled_round(architecture: Architecture, optimiser_name: str) -> Callable[..., Any]:
-    """A round of steps as one XLA program. It is kept, since compiling takes longer than a small training."""
-    density, optimiser = MixtureDensity(architecture), OPTIMISERS[optimiser_name]
+def _compiled_round(architecture: Architecture, optimiser_name: str, gradient_in: str | None) -> Callable[..., Any]:
+    """A round of steps as one XLA program. It is kept, since compiling takes longer than a small training.
 
-    def run(matrices: Any, states: Any, decays: Any, theta: Any, y: Any, steps: Any, rates: Any) -> Any:
+    `gradient_in` names the argument of the density that holds theta, if its gradient is to match the scores.
+    """
+    density, optimiser = MixtureDensity(architecture), OPTIMISERS[optimiser_name]
+    thawing = thawing_rows(architecture)
+
+    def losses(matrices: Any, metric: Any, inputs: Any, y: Any, scores: Any = None) -> tuple[Any, Any]:
+        log_density = density.stateless_call(matrices, [], inputs, y)[0]
+        loss = -ops.mean(log_density)
+        if gradient_in is None:
+            return loss, loss
+        slopes = ops.reshape(tf.gradients(log_density, {"inputs": inputs, "y": y}[gradient_in])[0], scores.shape)
+        return loss, loss + ops.mean(ops.sum(ops.square(ops.matmul(slopes - scores, metric)), axis=1)) / 2
+
+    def run(matrices: Any, states: Any, decays: Any, batch: Any, metric: Any, steps: Any, rates: Any, thaw: Any) -> Any:
         def step(i: Any, matrices: Any, states: Any, total: Any) -> Any:
-            loss = -ops.mean(density.stateless_call(matrices, [], theta[i], y[i])[0])
-            gradients = tf.gradients(loss, matrices, unconnected_gradients="zero")
+            loss, objective = losses(matrices, metric, *(part[i] for part in batch))
+            gradients = tf.gradients(objective, matrices, unconnected_gradients="zero")
             moves = [optimiser.direction(*pair, steps[i]) for pair in zip(gradients, states, strict=True)]
+            paces = [rates[i] if rows is None else rates[i] * (1 + rows * (thaw - 1)) for rows in thawing]
             matrices = [
-                matrix - rates[i] * (direction + decay * matrix)
-                for matrix, (direction, _), decay in zip(matrices, moves, decays, strict=True)
+                matrix - pace * (direction + decay * matrix)
+                for matrix, (direction, _), decay, pace in zip(matrices, moves, decays, paces, strict=True)
             ]
             return i + 1, matrices, [state for _, state in moves], total + loss
 

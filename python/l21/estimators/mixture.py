@@ -9,6 +9,7 @@ from scipy.special import gammaln
 from l21.core.checks import Array
 from l21.estimators.architecture import ACTIVATIONS, LARGEST_LOG_SCALE, PARTS, Architecture
 from l21.estimators.backend import keras, ops
+from l21.estimators.flow import export_couplings, start_near_identity, to_base
 from l21.estimators.network import Network
 
 Tensor = Any
@@ -46,6 +47,9 @@ class MixtureDensity(keras.Layer):
         u = (y[:, None] - means) * scales  # (simulations, components, realisations, features)
         coupled = self._coupled(u, heads.get("couplings"))
         z = diagonal * (u + coupled) if architecture.scales_rows else diagonal * u + coupled
+        bending = 0.0
+        if architecture.flow:
+            z, bending = self._bent(heads["trunk"], z)
         squares = self._by_group(ops.square(z))
         terms = self._by_group(ops.log(ops.abs(scales * diagonal)))
         if math.isinf(freedom := architecture.freedom):
@@ -55,7 +59,7 @@ class MixtureDensity(keras.Layer):
             constant = gammaln(power) - math.lgamma(freedom / 2) - sizes / 2 * math.log(math.pi * freedom)
             terms = terms + constant - power * ops.log1p(squares / freedom)
         if components == 1:
-            return ops.sum(terms, axis=(1, 3))
+            return ops.sum(terms, axis=(1, 3)) + bending
         logits = ops.reshape(heads["weights"], (-1, components, 1, len(sizes)))
         return ops.sum(ops.logsumexp(terms + logits, axis=1) - ops.logsumexp(logits, axis=1), axis=-1)
 
@@ -66,6 +70,13 @@ class MixtureDensity(keras.Layer):
             summed = ops.matmul(before, matrix[:-1]) + matrix[-1:] if layer.inputs else matrix[:]
             outputs[layer.part] = _ACTIVATIONS[layer.activation](layer.gain * summed, before)
         return outputs
+
+    def _bent(self, trunk: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        architecture, realisations = self.architecture, z.shape[2]
+        trunk = ops.reshape(ops.tile(trunk, (1, realisations)), (-1, trunk.shape[1]))
+        matrices = self.matrices[len(architecture.layers) :]
+        bent, log_jacobian = to_base(architecture, matrices, trunk, ops.reshape(z, (-1, architecture.features)))
+        return ops.reshape(bent, ops.shape(z)), ops.reshape(log_jacobian, (-1, realisations))
 
     def _coupled(self, u: Tensor, varying: Tensor | None) -> Tensor:
         mask = _coupling_mask(self.architecture).T.astype(np.float32)
@@ -83,14 +94,14 @@ class MixtureDensity(keras.Layer):
     def _by_group(self, values: Tensor) -> Tensor:
         if len(self.architecture.group_sizes) == 1:
             return ops.sum(values, axis=-1, keepdims=True)
-        labels = _labels(self.architecture)
+        labels = self.architecture.labels
         return ops.matmul(values, np.eye(labels[-1] + 1, dtype=np.float32)[labels])
 
 
 def first_weights(architecture: Architecture, scatter: Array, generator: np.random.Generator) -> list[Array]:
     """Weights for a density about as wide as `scatter` (features,), with components that differ."""
     matrices = [np.zeros(shape, np.float32) for shape in _shapes(architecture)]
-    for layer, matrix in zip(architecture.layers, matrices, strict=False):
+    for layer, matrix in zip(architecture.all_layers, matrices, strict=False):
         if layer.inputs:
             matrix[:] = layer.start * generator.normal(size=matrix.shape) / math.sqrt(layer.inputs)
             matrix[-1] *= math.sqrt(layer.inputs) / 2 if architecture.scales_rows else 0
@@ -99,17 +110,27 @@ def first_weights(architecture: Architecture, scatter: Array, generator: np.rand
         scatter = np.tile(scatter, architecture.components)
         last["means"][1][-1] = scatter * generator.normal(size=len(scatter)) / 2 / last["means"][0].gain
         last["scales"][1][-1] = -np.log(scatter) / last["scales"][0].gain
+    start_near_identity(architecture, matrices[len(architecture.layers) :])
     return matrices
 
 
 def decay_rates(architecture: Architecture) -> list[Array]:
     """For each row of each matrix, the multiple of the weight decay that it feels. Biases feel none."""
     rates = [np.zeros((rows, 1), np.float32) for rows, _ in _shapes(architecture)]
-    for layer, rate in zip(architecture.layers, rates, strict=False):
+    for layer, rate in zip(architecture.all_layers, rates, strict=False):
         # The means feel less of the stiffness, or the trunk would lose whole directions of theta.
         rate[:-1] = layer.decay * architecture.stiffness ** (0.5 if layer.part in ("trunk", "means") else 1)
     rates[-1][:] = architecture.stiffness**3  # With many features these outnumber all other weights.
     return rates
+
+
+def thawing_rows(architecture: Architecture) -> list[Array | None]:
+    """For each matrix, 1 in the rows that hardly learn at first, or None if it has none."""
+    masks: list[Array | None] = [None] * len(_shapes(architecture))
+    for index, layer in enumerate(architecture.all_layers):
+        if layer.thaws:
+            masks[index] = np.array([[1]] * layer.inputs + [[layer.part in ("trunk", "flow")]], np.float32)
+    return masks
 
 
 def export(architecture: Architecture, matrices: list[Array], centre: Array, spread: Array) -> Network:
@@ -125,6 +146,9 @@ def export(architecture: Architecture, matrices: list[Array], centre: Array, spr
     mask = _coupling_mask(architecture)
     squares = weights[-1].reshape(len(weights[-1]), architecture.components, *mask.shape)
     weights[-1] = squares.swapaxes(2, 3)[:, :, mask].reshape(len(squares), -1)
+    for part, activation, matrix in export_couplings(architecture, matrices[len(architecture.layers) :]):
+        layers.append([part, activation])
+        weights.append(matrix)
     layout = [
         [PARTS.index(part), ACTIVATIONS.index(activation), len(matrix) - 1, matrix.shape[1]]
         for (part, activation), matrix in zip(layers, weights, strict=True)
@@ -143,14 +167,10 @@ def export(architecture: Architecture, matrices: list[Array], centre: Array, spr
 
 def _shapes(architecture: Architecture) -> list[tuple[int, int]]:
     couplings = (architecture.components * architecture.features, architecture.features)
-    return [*((layer.inputs + 1, layer.outputs) for layer in architecture.layers), couplings]
-
-
-def _labels(architecture: Architecture) -> Array:
-    return np.repeat(np.arange(len(architecture.group_sizes)), architecture.group_sizes)
+    return [*((layer.inputs + 1, layer.outputs) for layer in architecture.all_layers), couplings]
 
 
 def _coupling_mask(architecture: Architecture) -> Array:
     """[i, j] is true where feature j comes before feature i in the same group."""
-    labels = _labels(architecture)
+    labels = architecture.labels
     return np.tril(labels[:, None] == labels, -1)

@@ -1,11 +1,11 @@
-"""A trained likelihood: an ensemble of networks, and the posteriors that it gives."""
+"""A trained likelihood or posterior: an ensemble of networks, and the posteriors that it gives."""
 
 import json
 import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import h5py
@@ -16,8 +16,10 @@ from l21.core.checks import Array, InputError, finite_array
 from l21.core.prior import Prior
 from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings, to_json
 from l21.estimators.coverage import Coverage
+from l21.estimators.direct import draw_directly
 from l21.estimators.features import Observations, as_features, feature_names, listed
 from l21.estimators.network import Network
+from l21.estimators.normal_map import NormalMap
 from l21.estimators.scaling import Scaling, network_inputs
 from l21.sampling.posterior import Posterior
 from l21.sampling.sampler import sample_batch
@@ -53,19 +55,30 @@ class Model:
         """The names of the statistics, in the order of the features."""
         return list(self.shapes)
 
+    @property
+    def target(self) -> str:
+        """What the networks learned: "likelihood" or "posterior"."""
+        return str(self.settings.get("training", {}).get("target", "likelihood"))
+
     def log_likelihood(self, theta: ArrayLike, x: Observations) -> Array:
         """log p(x | theta) in physical units, row by row: the log of the members' mean.
 
         theta (..., parameters) and x (..., features) broadcast against each other.
         """
+        if self.target == "posterior":
+            raise InputError("a posterior model has no likelihood: use log_posterior(theta, x)")
         return _log_mean(self.temperature * self._tempered(theta, x))
 
     def likelihoods(self, x: Observations) -> list[Likelihood]:
         """For each member, a thread-safe f(theta (rows, points, parameters), cases (rows,)) -> (rows, points).
 
         It gives the log-likelihood of the observation x[case] at each of the row's points, over the temperature.
+        A posterior model gives log(posterior / prior), which differs from it only by the evidence.
         """
         x = self._observations(x)
+        if self.target == "posterior":
+            y = self.scaling(x)
+            return [partial(self._over_prior, network, y) for network in self.networks]
         y, jacobian = self.scaling(x), self.scaling.log_jacobian(x)[:, None]
         inputs = np.asarray if self.prior.is_flat else partial(network_inputs, self.prior)
 
@@ -89,25 +102,54 @@ class Model:
         """The average of the members' posteriors, for x (observations, features) or (features,).
 
         `extra_log_likelihood`, (n, parameters) -> (n,), adds independent data. Other options, such as `threads` and
-        `preset`, go to the sampler. Observations unlike the training set raise a warning and are marked in `.outside`.
+        `preset`, go to the sampler, which a posterior model needs only for an extra likelihood. Observations unlike the
+        training set raise a warning and are marked in `.outside`.
         """
         x = self._observations(x)
-        members = self.likelihoods(x)
-        if extra_log_likelihood is not None:
-            members = [partial(_with_extra, member, extra_log_likelihood) for member in members]
-        posterior = sample_batch(members, self.prior, len(x), draws=draws, seed=seed, **sampling)
+        if self.target == "posterior" and extra_log_likelihood is None:
+            threads = sampling.pop("threads", None)
+            if unused := [name for name, value in sampling.items() if value is not None]:
+                raise InputError(f"a posterior model draws without the sampler, so it takes no {', '.join(unused)}")
+            y = self.scaling(x).astype(np.float64)
+            posterior = draw_directly(self.networks, self._normal_map, y, draws, seed, threads)
+        else:
+            members = self.likelihoods(x)
+            if extra_log_likelihood is not None:
+                members = [partial(_with_extra, member, extra_log_likelihood) for member in members]
+            posterior = sample_batch(members, self.prior, len(x), draws=draws, seed=seed, **sampling)
         settings = self.settings | posterior.settings
         settings["sampling"] = settings.get("sampling", {}) | {"extra_log_likelihood": extra_log_likelihood is not None}
-        if self.temperature != 1:
+        if self.target == "posterior":
+            posterior = replace(posterior, log_evidence=None)
+        elif self.temperature != 1:
             posterior = replace(posterior, log_evidence=self._untempered_evidence(x, posterior))
         return replace(posterior, x=x, outside=self._outside(x, posterior.samples), settings=settings)
 
-    def log_posterior(self, theta: ArrayLike, posterior: Posterior, extra_log_likelihood: Extra | None = None) -> Array:
-        """(observations,): the normalised log density of a posterior from `infer`, at one theta an observation."""
-        evidence = getattr(posterior, "member_log_evidence", None)
-        if evidence is None or posterior.x is None or evidence.shape[1] != len(self.networks):
-            raise InputError("a likelihood model's log_posterior needs the Posterior that its own infer(x) returned")
-        if posterior.settings.get("sampling", {}).get("extra_log_likelihood") and extra_log_likelihood is None:
+    def log_posterior(
+        self, theta: ArrayLike, x: Observations | Posterior, extra_log_likelihood: Extra | None = None
+    ) -> Array:
+        """log p(theta | x), normalised and in physical units, row by row.
+
+        A posterior model takes features, which broadcast against theta. Any model takes a Posterior from its own
+        `infer`, with one theta an observation: a likelihood needs the evidence in it, and so does an extra likelihood.
+        """
+        if self.target == "posterior" and extra_log_likelihood is None and not _drawn_with_extra(x):
+            given = x.x if isinstance(x, Posterior) else x
+            if given is None:
+                raise InputError("this Posterior does not hold its observations: pass them in its place")
+            return _log_mean(self._tempered(theta, given)) + self.prior.log_prob(np.atleast_1d(theta))
+        posterior, evidence = x, getattr(x, "member_log_evidence", None)
+        if (
+            not isinstance(posterior, Posterior)
+            or evidence is None
+            or posterior.x is None
+            or evidence.shape[1] != len(self.networks)
+        ):
+            raise InputError(
+                "with a likelihood model or an extra_log_likelihood, log_posterior needs the Posterior that its own "
+                "infer(x) returned"
+            )
+        if _drawn_with_extra(posterior) and extra_log_likelihood is None:
             raise InputError("this posterior was drawn with an extra_log_likelihood: pass the same one here")
         theta = np.atleast_2d(finite_array("theta", theta))
         density = _log_mean(self._tempered(theta, posterior.x) - evidence)
@@ -148,7 +190,16 @@ class Model:
                 raise InputError(f"{path} is not a whole model file: {error}") from None
 
     def __repr__(self) -> str:
-        return f"<Model of {len(self.networks)} networks: {', '.join(self.shapes)} given {', '.join(self.prior.names)}>"
+        sides = [", ".join(self.shapes), ", ".join(self.prior.names)][:: -1 if self.target == "posterior" else 1]
+        return f"<Model of {len(self.networks)} networks: {' given '.join(sides)}>"
+
+    @cached_property
+    def _normal_map(self) -> NormalMap:
+        return NormalMap(self.prior)
+
+    def _over_prior(self, network: Network, y: Array, theta: Array, cases: Array) -> Array:
+        u, log_prior = self._normal_map.to_normal(theta)
+        return network.of_rows(y[cases].astype(np.float64), u.astype(np.float32)) - log_prior
 
     def _observations(self, x: Observations) -> Array:
         values = np.atleast_2d(as_features(x, self.shapes))
@@ -179,8 +230,10 @@ class Model:
 
     def _outside(self, x: Array, samples: Array) -> Array:
         strays = self.coverage.out_of_range(self.scaling.standardised(x))
-        inputs = network_inputs(self.prior, samples[:, :_DRAWS_FOR_COVERAGE])
-        outside = strays.any(axis=1) | self.coverage.unexplained(self.networks, inputs, self.scaling(x))
+        outside = np.asarray(strays.any(axis=1))
+        if self.target == "likelihood":
+            inputs = network_inputs(self.prior, samples[:, :_DRAWS_FOR_COVERAGE])
+            outside |= self.coverage.unexplained(self.networks, inputs, self.scaling(x))
         if outside.any():
             names = np.array(feature_names(self.shapes))[strays.any(axis=0)].tolist()
             cause = f"out of range: {listed(names)}" if names else "no parameters fit their features together"
@@ -194,6 +247,10 @@ class Model:
 
 def _log_mean(logs: Array) -> Array:
     return np.logaddexp.reduce(logs, axis=-1) - math.log(logs.shape[-1])
+
+
+def _drawn_with_extra(posterior: object) -> bool:
+    return isinstance(posterior, Posterior) and bool(posterior.settings.get("sampling", {}).get("extra_log_likelihood"))
 
 
 def _with_extra(member: Likelihood, extra: Extra, theta: Array, cases: Array) -> Array:

@@ -1,5 +1,7 @@
 """One trained network, evaluated by the C++ kernel, so that inference needs no TensorFlow."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +41,18 @@ class Network:
             y,
             cases,
             misfit,
+        )
+
+    def draw(self, inputs: Array, count: int, generators: Sequence[np.random.Generator]) -> Array:
+        """(rows, count, features) draws at inputs (rows, parameters), with a generator for each row."""
+        features = int(self.group_sizes.sum())
+        deviates = np.empty((len(inputs), count, features + 1), np.float32)
+        for row, generator in zip(deviates, generators, strict=True):
+            row[:, :-1], row[:, -1] = generator.standard_normal((count, features)), generator.random(count)
+            if math.isfinite(self.freedom):
+                row[:, :-1] *= np.sqrt(self.freedom / generator.chisquare(self.freedom, (count, 1)))
+        return _native.draw_from_network(
+            self.layers, self.weights, self.group_sizes, self.components, self.centre, self.spread, inputs, deviates
         )
 
     def of_rows(self, inputs: Array, y: Array, *, misfit: bool = False) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from l21.core.checks import Array, require_finite
 from l21.core.chunks import run_chunks, spans
 from l21.core.table import Table
-from l21.estimators.scaling import Scaling, network_inputs
+from l21.estimators.scaling import Scaling, input_slopes, network_inputs
 from l21.estimators.schedule import Schedule
 
 _VALUES_AT_A_TIME = 2**18
@@ -19,25 +19,36 @@ _RUN = 8  # consecutive simulations that go into the same window, since a file r
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """y (simulations, realisations, features) of some of a table's simulations and realisations."""
+    """y (simulations, realisations, features) of some of a table's simulations and realisations, and their scores."""
 
     simulations: Array
     y: Array
+    scores: Array | None
 
 
 def read_sample(table: Table, names: list[str], simulations: Array) -> Array:
     """The first few realisations of these simulations, in physical units."""
-    count = min(max(_SAMPLE_ROWS // len(simulations), 1), 32)
-    x = table.features(names, simulations=simulations, realisations=slice(count))
+    x = table.features(names, simulations=simulations, realisations=_first_few(simulations))
     require_finite("the table", x)
     return x
+
+
+def each_row(inputs: Array, y: Array) -> tuple[Array, Array]:
+    """Every realisation as a simulation of its own, so that each has its own gradient."""
+    return np.repeat(inputs, y.shape[1], axis=0), y.reshape(-1, 1, y.shape[2])
+
+
+def _first_few(simulations: Array) -> slice:
+    return slice(min(max(_SAMPLE_ROWS // len(simulations), 1), 32))
 
 
 class Rows:
     """The table as the networks see it, at most `memory` bytes at a time. `fitted` are the scaling's simulations."""
 
+    gradient_in = "inputs"  # which side of the network theta is on
+
     def __init__(self, table: Table, names: list[str], scaling: Scaling, fitted: Array, memory: int) -> None:
-        self._table, self._names, self.scaling = table, names, scaling
+        self._table, self._names, self.scaling, self.fitted = table, names, scaling, fitted
         self.inputs = network_inputs(table.prior, table.theta)
         self.centre, spread = self.inputs[fitted].mean(axis=0), self.inputs[fitted].std(axis=0)
         self.spread = np.where(np.ptp(self.inputs[fitted], axis=0) > 0, spread, 1)
@@ -50,10 +61,32 @@ class Rows:
         self._blocks = spans(table.realisations, math.ceil(table.realisations / math.ceil(table.realisations / most)))
         self._parts = max(min(math.ceil(len(table) * self._blocks[0].stop / rows), len(table) // (8 * _RUN)), 1)
         self._held: dict[int, Window] = {}
+        self._score_map: tuple[Array, Array] | None = None
 
     def sample(self, simulations: Array) -> tuple[Array, Array]:
         """The inputs and a few scaled realisations of these simulations."""
         return self.inputs[simulations], self.scaling(read_sample(self._table, self._names, simulations))
+
+    def arrange(self, simulations: Array, y: Array) -> tuple[Array, Array]:
+        """What a network in training is given and what it scores, for y (simulations, realisations, features)."""
+        return self.theta[simulations], y
+
+    def nudged(self, inputs: Array, y: Array, step: Array) -> tuple[Array, Array]:
+        """What `sample` gave, a step away in the network's own theta."""
+        return inputs + step * self.spread, y
+
+    def score_map(self) -> tuple[Array, Array]:
+        """For each simulation, A and b such that score @ A + b is the gradient to learn, in the network's own theta."""
+        slopes = input_slopes(self._table.prior, self._table.theta) * self.spread
+        return slopes[:, None] * np.eye(slopes.shape[1]), np.zeros(slopes.shape)
+
+    def read_scores(self) -> None:
+        """Have the windows carry the scores."""
+        self._score_map = self.score_map()
+
+    def sample_scores(self, simulations: Array) -> Array:
+        """The gradients to learn for the rows of `sample`."""
+        return self._scores(simulations, _first_few(simulations))
 
     def windows(self, rounds: int, threads: int | None) -> Iterator[Window]:
         """The window for each round. They go once through the table, or as far as the rounds allow."""
@@ -75,7 +108,14 @@ class Rows:
             y[span] = self.scaling(x)
 
         run_chunks(fill, spans(len(y), _VALUES_AT_A_TIME // y[0].size), threads)
-        return Window(simulations, y)
+        return Window(simulations, y, None if self._score_map is None else self._scores(simulations, block))
+
+    def _scores(self, simulations: Array, realisations: slice) -> Array:
+        if self._table.scores is None or self._score_map is None:
+            raise ValueError("the scores are not being read")
+        scores, (factors, offsets) = self._table.scores[simulations, realisations], self._score_map
+        require_finite("the table's scores", scores)
+        return (scores @ factors[simulations] + offsets[simulations, None]).astype(np.float32)
 
 
 class Batches:
@@ -90,20 +130,23 @@ class Batches:
         self._visits = 0
         self._first = generator.integers(2**30, size=len(rows.theta))
 
-    def draw(self, window: Window) -> tuple[Array, Array]:
-        """theta (steps, simulations, parameters) and y (steps, simulations, realisations, features) for a round."""
+    def draw(self, window: Window, with_scores: bool) -> list[Array]:
+        """A round's inputs (steps, simulations, ...), y (steps, simulations, realisations, ...) and perhaps scores."""
         schedule, scaling = self._schedule, self._rows.scaling
         places, visits = self._next(window, schedule.round_steps * schedule.simulations)
         simulations = window.simulations[places]
         # Each visit takes the realisations after those of the last, so none repeats before all have been seen.
         first = self._first[simulations] + visits * schedule.realisations
         realisations = (first[:, None] + np.arange(schedule.realisations)) % window.y.shape[1]
-        y = window.y.reshape(-1, window.y.shape[2]).take(places[:, None] * window.y.shape[1] + realisations, axis=0)
+        chosen = places[:, None] * window.y.shape[1] + realisations
+        y = window.y.reshape(-1, window.y.shape[2]).take(chosen, axis=0)
         jitter = (scaling.jitter * scaling.gain)[scaling.kept]
         tied = np.flatnonzero(jitter)
         y[..., tied] += jitter[tied] * self._generator.standard_normal((*y.shape[:2], len(tied)), np.float32)
-        shape = (schedule.round_steps, schedule.simulations)
-        return self._rows.theta[simulations].reshape(*shape, -1), y.reshape(*shape, *y.shape[1:])
+        batch = [*self._rows.arrange(simulations, y)]
+        if with_scores and window.scores is not None:
+            batch = [*each_row(*batch), window.scores.reshape(-1, window.scores.shape[2]).take(chosen.ravel(), axis=0)]
+        return [part.reshape(schedule.round_steps, -1, *part.shape[1:]) for part in batch]
 
     def _next(self, window: Window, count: int) -> Array:
         if window.simulations is not self._simulations:

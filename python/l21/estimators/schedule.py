@@ -8,6 +8,8 @@ import numpy as np
 from l21.core.checks import Array
 
 _WARM_UP = 50
+_THAW = 600  # steps
+_FROZEN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Schedule:
     """`rounds` of `round_steps` steps, each on `realisations` rows of each of `simulations` simulations.
 
     If `anneals`, the rate falls evenly to 0 and training may stop early. Otherwise its last third is at a tenth of it.
+    Layers that thaw reach the full rate after `thaw_rounds`.
     """
 
     optimiser: str
@@ -25,6 +28,7 @@ class Schedule:
     rate: float
     decay: float
     anneals: bool
+    thaw_rounds: int = 0
 
     @property
     def steps(self) -> int:
@@ -36,6 +40,10 @@ class Schedule:
         if self.anneals:
             return self.rate * np.minimum((step + 1) / _WARM_UP, 1) * (1 - step / self.steps)
         return np.where(step < 2 * self.steps / 3, self.rate, self.rate / 10)
+
+    def thaw(self, round_: int) -> float:
+        """The share of the rate that thawing weights get in this round."""
+        return _FROZEN ** max(1 - round_ / self.thaw_rounds, 0) if self.thaw_rounds else 1.0
 
 
 def default_schedule(simulations: int, realisations: int, steps: int | None) -> Schedule:
@@ -52,7 +60,13 @@ def default_schedule(simulations: int, realisations: int, steps: int | None) -> 
         rate=0.02 * size**-0.3,
         decay=0.3 * size**-0.6,
         anneals=True,
+        thaw_rounds=min(_THAW, steps // 4) // round_steps,
     )
+
+
+def flow_steps(simulations: int) -> int:
+    """Fewer than a mixture's, since a flow learns its simulations by heart sooner."""
+    return min(1500 + round(0.35 * simulations), 30_000)
 
 
 def paper_schedule(simulations: int, realisations: int, steps: int | None) -> Schedule:

@@ -76,6 +76,9 @@ class Summarize(Section):
 
 class Train(Section):
     sets: Annotated[list[Annotated[list[str], Field(min_length=1)]], Field(min_length=1)] | None = None
+    target: Literal["likelihood", "posterior"] | None = None
+    density: Literal["mixture", "flow"] | None = None
+    score_weight: Annotated[float, Field(ge=0)] | None = None
     members: Count | None = None
     components: Count | None = None
     steps: Count | None = None

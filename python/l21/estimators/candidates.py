@@ -1,0 +1,44 @@
+"""The architectures that `train` tries for each target and density."""
+
+from dataclasses import replace
+
+from l21.core.checks import InputError, choose
+from l21.estimators import architecture
+from l21.estimators.architecture import Architecture, linear_at_first
+
+_COMPONENTS = {"likelihood": 2, "posterior": 8}
+
+
+def candidates(
+    simulations: int,
+    parameters: int,
+    sizes: tuple[int, ...],
+    *,
+    target: str,
+    density: str,
+    form: str,
+    components: int | None,
+    is_paper: bool,
+) -> list[Architecture]:
+    """The usual one first, for features in groups of `sizes`."""
+    if density == "flow" and components is not None:
+        raise InputError("components belongs to density='mixture': a flow has none")
+    components = components or _COMPONENTS[target]
+    if is_paper:
+        choose("form for the paper's preset", form, dict.fromkeys(["auto", "full"]))
+        return [architecture.paper(parameters, sizes, components)]
+    inputs, outputs = (parameters, sizes) if target == "likelihood" else (sum(sizes), (parameters,))
+    if density == "flow":
+        smooth = choose("form of flow", form, {"auto": True, "smooth": True, "affine": False})
+        flow = linear_at_first(architecture.flow(inputs, outputs, simulations, smooth=smooth))
+        return [flow, _stiff(flow)] if form == "auto" else [flow]
+    simple = architecture.simple(inputs, outputs, simulations)
+    full = architecture.full(inputs, outputs, simulations, components)
+    forms = {"auto": [simple, _stiff(simple), full], "simple": [simple], "full": [full]}
+    chosen = choose("form", form, forms | {"linear-first": [simple]})
+    return [linear_at_first(one) for one in chosen] if target == "posterior" or form == "linear-first" else chosen
+
+
+def _stiff(usual: Architecture) -> Architecture:
+    """For noisy features, in which a flexible network finds patterns by chance."""
+    return replace(usual, stiffness=5.0)

@@ -1,0 +1,71 @@
+"""A table as a posterior network sees it: the features go in, and a density of the parameters comes out."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from l21.core.checks import Array, InputError
+from l21.core.table import Table
+from l21.estimators.normal_map import NormalMap
+from l21.estimators.rows import Rows
+from l21.estimators.scaling import Scaling
+
+_PRIOR_DRAWS = 50_000
+
+
+class PosteriorRows(Rows):
+    """The parameters are the u of NormalMap. Each row has its own inputs, so each counts as a simulation."""
+
+    gradient_in = "y"
+
+    def __init__(self, table: Table, names: list[str], scaling: Scaling, fitted: Array, memory: int) -> None:
+        super().__init__(table, names, replace(scaling, jitter=0 * scaling.jitter), fitted, memory)
+        self._map = NormalMap(table.prior)
+        u, log_prior = self._map.to_normal(table.theta)
+        # A simulation on the very edge of the prior would otherwise be a wild outlier.
+        farthest = -ndtri(0.05 / min(len(table), 10**6))
+        self._u = np.clip(u, -farthest, farthest)
+        self.theta = self._u.astype(np.float32)
+        y = self.sample(fitted)[0]
+        self.centre, self.spread = y.mean(axis=0), np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
+        self.scatter = np.full(u.shape[1], 0.7)
+        offsets = table.prior.log_prob(table.theta) - log_prior
+        self.offset = float(offsets[np.isfinite(offsets)].mean())
+
+    def sample(self, simulations: Array) -> tuple[Array, Array]:
+        _, y = super().sample(simulations)
+        u = np.repeat(self.theta[simulations], y.shape[1], axis=0)
+        return y.reshape(len(u), -1).astype(np.float64), u[:, None]
+
+    def arrange(self, simulations: Array, y: Array) -> tuple[Array, Array]:
+        inputs = (y.reshape(-1, y.shape[2]) - self.centre) / self.spread
+        return inputs.astype(np.float32), np.repeat(self.theta[simulations], y.shape[1], axis=0)[:, None]
+
+    def score_map(self) -> tuple[Array, Array]:
+        return self._map.slopes(self._u)
+
+    def nudged(self, inputs: Array, y: Array, step: Array) -> tuple[Array, Array]:
+        return inputs, y + step.astype(np.float32)
+
+
+def drawn_from_prior(table: Table) -> Table:
+    """The simulations inside the prior, if they follow it. A network learns the posterior for whatever they follow."""
+    prior, inside = table.prior, table.prior.contains(table.theta)
+    if not inside.any():
+        raise InputError(f"every simulation lies outside {prior}: check the units and the order of the parameters")
+    if not inside.all():
+        warnings.warn(f"leaving out {np.count_nonzero(~inside)} simulations that lie outside the prior", stacklevel=3)
+        table = table.subset(np.flatnonzero(inside))
+    expected, count = np.sort(prior.sample(_PRIOR_DRAWS, seed=0), axis=0), len(table)
+    for name, values, draws in zip(prior.names, np.sort(table.theta, axis=0).T, expected.T, strict=True):
+        gap = np.abs(np.searchsorted(draws, values) / len(draws) - (np.arange(count) + 0.5) / count).max()
+        if gap > 0.02 + 2.7 / math.sqrt(count):  # Chance exceeds the second term once in a million times.
+            raise InputError(
+                f"target='posterior' needs simulations drawn from the prior, but the cumulative distribution of "
+                f"{name!r} in the table is {gap:.2f} away from the prior's. Use target='likelihood', or give the "
+                "table the prior that its simulations follow"
+            )
+    return table

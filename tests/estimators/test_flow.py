@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from l21.estimators import architecture
+from l21.estimators.mixture import MixtureDensity, export, first_weights
+
+INPUTS = np.array([[0.3, -1.0, 0.5]])
+
+
+def flow(*sizes, smooth=True):
+    return architecture.linear_at_first(architecture.flow(3, sizes, 300, smooth=smooth))
+
+
+def random_weights(design, strength=0.7):
+    generator = np.random.default_rng(1)
+    matrices = first_weights(design, np.ones(design.features), generator)
+    return [one + np.float32(strength * generator.normal(size=one.shape) / len(one) ** 0.5) for one in matrices]
+
+
+def random_network(design, strength=0.7):
+    return export(design, random_weights(design, strength), np.zeros(3), np.ones(3))
+
+
+def log_density(network, y):
+    return network.of_rows(INPUTS, np.float32(y)[None])[0]
+
+
+@pytest.mark.parametrize("design", [flow(1), flow(5), flow(11), flow(3, 1, 2), flow(4, smooth=False)])
+def test_the_kernel_equals_keras(design):
+    generator, matrices = np.random.default_rng(2), random_weights(design, 0.3)
+    theta, y = generator.normal(size=(37, 3)), np.float32(generator.normal(size=(37, 3, design.features)))
+    expected, _ = MixtureDensity(design).stateless_call(matrices, [], np.float32(theta), y)
+    found = export(design, matrices, np.zeros(3), np.ones(3)).of_rows(theta, y)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("freedom", [5, np.inf])
+@pytest.mark.parametrize("design", [flow(2), flow(2, smooth=False), architecture.full(3, (2,), 300, 4)])
+def test_the_density_integrates_to_one_and_draws_follow_it(design, freedom):
+    network = replace(random_network(design, 0.5), freedom=freedom)
+    t, step = np.linspace(-7, 7, 700, retstep=True)
+    grid = np.stack(np.meshgrid(np.sinh(t), np.sinh(t), indexing="ij"), axis=-1)
+    masses = np.exp(log_density(network, grid.reshape(-1, 2))).reshape(700, 700)
+    masses *= step**2 * np.outer(np.cosh(t), np.cosh(t))
+    assert masses.sum() == pytest.approx(1, abs=2e-3)
+
+    draws = network.draw(INPUTS, 50_001, [np.random.default_rng(3)])[0]
+    edges = np.linspace(-7 - step / 2, 7 + step / 2, 36)
+    counts = np.histogram2d(*np.arcsinh(draws.T), bins=[edges, edges])[0]
+    expected = len(draws) * masses.reshape(35, 20, 35, 20).sum(axis=(1, 3))
+    full = expected > 20
+    assert stats.chi2.sf(((counts - expected)[full] ** 2 / expected[full]).sum(), full.sum()) > 1e-3
+
+
+@pytest.mark.parametrize("design", [flow(1), flow(5)])
+def test_drawing_inverts_even_very_bent_curves(design):
+    network = replace(random_network(design, 1.0), freedom=np.inf)
+    draws = network.draw(INPUTS, 999, [np.random.default_rng(3)])
+    squares = np.square(np.random.default_rng(3).standard_normal((999, design.features))).sum(axis=1)
+    errors = np.abs(network.of_rows(INPUTS, np.float32(draws), misfit=True)[0] - squares)
+    assert np.quantile(errors, 0.99) < 0.02
+
+
+def test_groups_of_a_flow_are_independent():
+    network, (a, b) = random_network(flow(3, 2)), np.random.default_rng(4).normal(size=(2, 5))
+    values = log_density(network, [a, b, [*a[:3], *b[3:]], [*b[:3], *a[3:]]])
+    assert values[0] + values[1] == pytest.approx(values[2] + values[3], abs=1e-3)
+
+
+def test_a_flow_whose_layers_do_not_fit_is_refused():
+    network = random_network(flow(4))
+    layers = network.layers.copy()
+    layers[-1, 3] -= 1
+    damaged = replace(network, layers=layers, weights=network.weights[: -layers[-1, 2] - 1])
+    with pytest.raises(ValueError, match="do not fit together"):
+        log_density(damaged, np.zeros((1, 4)))
+    with pytest.raises(ValueError, match="do not fit together"):
+        damaged.draw(INPUTS, 1, [np.random.default_rng(1)])

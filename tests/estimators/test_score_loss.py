@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import l21
+from l21.estimators.posterior_rows import PosteriorRows
+from l21.estimators.rows import Rows
+from l21.estimators.scaling import Scaling, network_inputs
+
+PRIOR = l21.Prior({"a": stats.norm(0, 1e-3), "b": stats.norm(500, 100), "c": stats.norm(0, 1)})
+MIXING = np.array([[1e3, 500, 0], [0, 0.01, 0.01], [1, 0, -1]])
+QUICK = {"members": 2, "steps": 600, "seed": 1}
+
+
+def scored_table(count, seed, prior=PRIOR, realisations=1, scores=True):
+    theta = prior.sample(count, seed=seed)
+    noise = np.random.default_rng(seed).normal(size=(count, realisations, 3))
+    x = (theta @ MIXING)[:, None] + noise
+    return l21.Table(theta, {"x": x}, prior=prior, scores=noise @ MIXING.T if scores else None)
+
+
+def shortfall(model):
+    """Nats by which the model's held-out log density is below the exact one."""
+    test = scored_table(3000, seed=9)
+    theta, x = test.theta, test["x"][:, 0]
+    exact = stats.norm.logpdf(x - theta @ MIXING).sum(axis=1)
+    if model.target == "likelihood":
+        return np.mean(exact - model.log_likelihood(theta, x))
+    covariance = MIXING.T @ np.diag([1e-6, 1e4, 1]) @ MIXING + np.eye(3)
+    exact += PRIOR.log_prob(theta) - stats.multivariate_normal.logpdf(x, [0, 5, 5], covariance)
+    return np.mean(exact - model.log_posterior(theta, x))
+
+
+@pytest.mark.parametrize(("target", "form"), [("posterior", "simple"), ("likelihood", "linear-first")])
+def test_scores_are_taken_up_and_help_at_50_simulations(target, form):
+    table = scored_table(50, seed=1)
+    plain = l21.train(table, target=target, form=form, score_weight=0, **QUICK)
+    scored = l21.train(table, target=target, form=form, **QUICK)
+    assert scored.settings["training"]["score_weight"] > 0
+    assert shortfall(scored) < shortfall(plain) / 2
+
+
+def test_scores_train_a_flow():
+    model = l21.train(scored_table(50, seed=1), target="posterior", density="flow", score_weight=3, **QUICK)
+    assert shortfall(model) < 0.1
+
+
+def test_wrong_scores_are_turned_down_and_leave_no_trace():
+    table, options = scored_table(300, seed=1), {"target": "posterior", "form": "simple", **QUICK}
+    wrong = l21.Table(table.theta, {"x": table["x"]}, prior=PRIOR, scores=-3 * table.scores)
+    model, plain = l21.train(wrong, **options), l21.train(scored_table(300, seed=1, scores=False), **options)
+    assert model.settings["training"]["score_weight"] == 0
+    np.testing.assert_array_equal(model.networks[1].weights, plain.networks[1].weights)
+
+
+def test_scores_stay_with_their_rows_when_a_file_is_read_in_parts(tmp_path):
+    scored_table(160, seed=1, realisations=24).save(tmp_path / "table.h5")
+    table = l21.load(tmp_path / "table.h5")
+    rows = Rows(table, ["x"], Scaling.identity(3), np.arange(100), memory=8000)
+    rows.read_scores()
+    windows = list(rows.windows(6, threads=1))
+    assert len({id(window) for window in windows}) == 6
+    for window in windows:
+        noise = window.y - (table.theta[window.simulations] @ MIXING)[:, None]
+        slopes = np.array([1e-3, 100, 1]) * rows.spread
+        np.testing.assert_allclose(window.scores, noise @ MIXING.T * slopes, atol=1e-4)
+
+
+MIXED = {"a": (-1e-3, 1e-3), "b": stats.lognorm(0.2, scale=500), "c": stats.beta(2, 3)}
+
+
+def test_a_likelihood_learns_the_gradient_in_its_own_inputs():
+    table = scored_table(20, seed=1, prior=l21.Prior(MIXED))
+    rows = Rows(table, ["x"], Scaling.identity(3), np.arange(20), memory=2**20)
+    step = 1e-7 * table.prior.scale
+    moved = network_inputs(table.prior, table.theta + step) - network_inputs(table.prior, table.theta - step)
+    np.testing.assert_allclose(rows.score_map()[0].sum(axis=1), 2 * step / moved * rows.spread, rtol=1e-5)
+
+
+def test_a_posterior_learns_gradients_that_obey_steins_identity_under_constraints():
+    prior = l21.Prior(MIXED, [({"a": 1e3, "c": 2}, 0.3, 1.5)])
+    rows = PosteriorRows(scored_table(40_000, 1, prior), ["x"], Scaling.identity(3), np.arange(99), memory=2**22)
+    rows.read_scores()
+    gradients = rows.sample_scores(np.arange(40_000))[:, 0]
+    np.testing.assert_allclose(gradients.mean(axis=0), 0, atol=0.03)
+    np.testing.assert_allclose(gradients.T @ rows.theta / 40_000, -np.eye(3), atol=0.04)
