@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "elementary.hpp"
 #include "lanes.hpp"
 
 namespace l21 {
@@ -50,14 +51,6 @@ class Normals {
     const std::uint32_t a = s0_[l], b = s1_[l], c = s2_[l] ^ a, d = s3_[l] ^ b, result = rotate(a + s3_[l], 7) + a;
     s0_[l] = a ^ d, s1_[l] = b ^ c, s2_[l] = c ^ (b << 9), s3_[l] = rotate(d, 11);
     return result;
-  }
-
-  // ln(2^e m) = e ln 2 + 2 artanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).
-  static L21_INLINE float logarithm(float value) {
-    const std::int32_t bits = std::bit_cast<std::int32_t>(value), exponent = (bits - 0x3f3504f3) >> 23;
-    const float mantissa = std::bit_cast<float>(bits - exponent * (1 << 23));
-    const float t = (mantissa - 1) / (mantissa + 1), t2 = t * t;
-    return static_cast<float>(exponent) * 0.693147181f + t * (2 + t2 * (2.f / 3 + t2 * (2.f / 5 + t2 * (2.f / 7))));
   }
 
   alignas(64) std::uint32_t s0_[kLanes], s1_[kLanes], s2_[kLanes], s3_[kLanes];

@@ -36,7 +36,7 @@ def test_a_calibrated_significant_gain_is_a_win(three):
     comparison = l21.compare(three)
     assert (comparison.winner, comparison.ranking) == ("both", ["both", "sharp", "blunt"])
     assert comparison.headline == '"both" wins, and its posteriors pass calibration.'
-    assert "nat (significant), and its posterior volume is 1.2" in comparison.answer[2]
+    assert "nat (significant), and in the median case its posterior volume is 1.2" in comparison.answer[2]
 
 
 def test_the_share_improved_is_against_every_part(three):

@@ -80,7 +80,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, text, cause):
         ('theta = "loreli-grid"', "leave count out"),
         ("cells = 8192", r"work on .* would take \d+\.\d TiB"),
         ('prior = { a = { distribution = "norm", loc = "x" } }', "wrong arguments for norm"),
-        ("cells = 4", "8 cells or more"),
+        ("cells = 4", "8 times the longest side of a cell"),
         ("[summarize]\nrealisations = 1_000_000_000_000", r"would take \d+\.\d PiB"),
     ],
 )

@@ -107,7 +107,7 @@ class Comparison:
             yield (
                 f"Against {_quoted(other)} that is {margin.information:+.2f} nat "
                 f"({'' if margin.information.low > 0 else 'not '}significant), "
-                f"and its posterior volume is {_size(margin.shrinkage)}."
+                f"and in the median case its posterior volume is {_size(margin.shrinkage)}."
             )
 
     def _volume_warning(self) -> Iterator[str]:

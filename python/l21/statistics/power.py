@@ -14,7 +14,9 @@ def kept_edges(box: Box) -> tuple[float, ...]:
     """Cosmic variance spoils the first two bins, and noise the last."""
     edges = default_edges(box)[2:-1]
     if len(edges) < 2:
-        raise InputError(f'the statistic "power" needs 8 cells or more across the shortest side, got {box}')
+        raise InputError(
+            f'the statistic "power" needs the shortest side to be 8 times the longest side of a cell, got {box}'
+        )
     return edges
 
 
