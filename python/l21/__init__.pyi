@@ -14,6 +14,7 @@ from .diagnostics.cross_validation import cross_validate as cross_validate
 from .diagnostics.evaluation import Evaluation as Evaluation
 from .diagnostics.evaluation import evaluate as evaluate
 from .diagnostics.learning import learning_curve as learning_curve
+from .estimators.compression import train_compressor as train_compressor
 from .estimators.joint_scores import joint_scores as joint_scores
 from .estimators.model import Model as Model
 from .estimators.training import train as train

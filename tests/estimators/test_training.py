@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import l21
+from l21.estimators.folds import validation_folds
 from l21.estimators.rows import Batches, Rows
 from l21.estimators.scaling import Scaling
 from l21.estimators.schedule import default_schedule, paper_schedule
 from l21.estimators.temperature import fit_temperature
-from l21.estimators.training import validation_folds
 
 QUICK = {"form": "simple", "members": 2, "steps": 300, "seed": 1}
 SQUARE = l21.Prior({"a": (-3, 3), "b": (-3, 3)})

@@ -14,7 +14,7 @@ from l21.estimators.architecture import Architecture
 from l21.estimators.backend import ops, tf
 from l21.estimators.mixture import MixtureDensity, decay_rates, export, first_weights, thawing_rows
 from l21.estimators.network import Network
-from l21.estimators.optimisers import OPTIMISERS
+from l21.estimators.optimisers import OPTIMISERS, Optimiser
 from l21.estimators.rows import Batches, Rows, Window
 from l21.estimators.schedule import Schedule
 from l21.estimators.score_loss import HeldOutScores
@@ -152,6 +152,14 @@ def _compiled_round(architecture: Architecture, optimiser_name: str, gradient_in
             return loss, loss
         slopes = ops.reshape(tf.gradients(log_density, {"inputs": inputs, "y": y}[gradient_in])[0], scores.shape)
         return loss, loss + ops.mean(ops.sum(ops.square(ops.matmul(slopes - scores, metric)), axis=1)) / 2
+
+    return compile_steps(losses, optimiser, thawing)
+
+
+def compile_steps(
+    losses: Callable[..., tuple[Any, Any]], optimiser: Optimiser, thawing: list[Array | None]
+) -> Callable[..., Any]:
+    """A round of steps on `losses(matrices, metric, *batch)`, which gives the loss to report and that to lower."""
 
     def run(matrices: Any, states: Any, decays: Any, batch: Any, metric: Any, steps: Any, rates: Any, thaw: Any) -> Any:
         def step(i: Any, matrices: Any, states: Any, total: Any) -> Any:

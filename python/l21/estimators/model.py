@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from l21.core.checks import Array, InputError, finite_array
 from l21.core.prior import Prior
 from l21.core.storage import PathLike, Settings, create_record, open_record, read_settings, to_json
+from l21.estimators.compressor import CompressedScaling, Compressor
 from l21.estimators.coverage import Coverage
 from l21.estimators.direct import draw_directly
 from l21.estimators.features import Observations, as_features, feature_names, listed
@@ -42,7 +43,7 @@ class Model:
 
     prior: Prior
     shapes: dict[str, tuple[int, ...]]
-    scaling: Scaling
+    scaling: Scaling | CompressedScaling
     networks: list[Network]
     temperature: float
     coverage: Coverage
@@ -59,6 +60,11 @@ class Model:
     def target(self) -> str:
         """What the networks learned: "likelihood" or "posterior"."""
         return str(self.settings.get("training", {}).get("target", "likelihood"))
+
+    @property
+    def compressor(self) -> Compressor | None:
+        """The one that features pass through, if any. Likelihoods and evidences are then those of its output."""
+        return self.scaling.compressor if isinstance(self.scaling, CompressedScaling) else None
 
     def log_likelihood(self, theta: ArrayLike, x: Observations) -> Array:
         """log p(x | theta) in physical units, row by row: the log of the members' mean.
@@ -163,7 +169,11 @@ class Model:
             self.prior.write(file)
             file.attrs.update(shapes=to_json(self.shapes), temperature=self.temperature)
             file["theta"] = self.theta
-            _write(file, "scaling", asdict(self.scaling))
+            scaling = self.scaling
+            if isinstance(scaling, CompressedScaling):
+                scaling.compressor.write(file)
+                scaling = scaling.after
+            _write(file, "scaling", asdict(scaling))
             _write(file, "coverage", asdict(self.coverage))
             for index, (network, history) in enumerate(zip(self.networks, self.history, strict=True)):
                 _write(file, f"networks/{index}", asdict(network))
@@ -175,10 +185,11 @@ class Model:
         with open_record(path, "model") as file:
             members = range(len(file["networks"]))
             try:
+                scaling = Scaling(**_read(file["scaling"]))
                 return cls(
                     Prior.read(file),
                     {name: tuple(shape) for name, shape in json.loads(file.attrs["shapes"]).items()},
-                    Scaling(**_read(file["scaling"])),
+                    CompressedScaling(Compressor.read(file), scaling) if "compressor" in file else scaling,
                     [Network(**_read(file[f"networks/{index}"])) for index in members],
                     float(file.attrs["temperature"]),
                     Coverage(**_read(file["coverage"])),

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from l21.core.checks import Array, InputError, choose, positive_number, whole_number
+from l21.core.checks import InputError, choose, positive_number, whole_number
 from l21.core.chunks import thread_count
-from l21.core.streams import resolve_seed, stream
+from l21.core.streams import resolve_seed
 from l21.core.table import Table
 from l21.estimators.candidates import candidates
+from l21.estimators.compression import behind_compressor, compress_for_training
+from l21.estimators.compressor import Compressor
 from l21.estimators.coverage import Coverage
 from l21.estimators.features import Groups, feature_names, group_labels, listed
+from l21.estimators.folds import validation_folds
 from l21.estimators.model import Model
 from l21.estimators.posterior_rows import PosteriorRows, drawn_from_prior
 from l21.estimators.rows import Rows, read_sample
@@ -21,10 +24,6 @@ from l21.estimators.scaling import network_inputs
 from l21.estimators.schedule import default_schedule, flow_steps, paper_schedule
 from l21.estimators.score_loss import WEIGHTS
 from l21.estimators.temperature import fit_temperature
-
-_FEWEST_SIMULATIONS = 10
-_LARGEST_FOLD = 1000
-_MOST_FOR_SCALING = 8192
 
 
 def train(
@@ -37,6 +36,7 @@ def train(
     components: int | None = None,
     form: str = "auto",
     score_weight: float | None = None,
+    compressor: Compressor | int | None = None,
     groups: Groups = None,
     preset: str | None = None,
     steps: int | None = None,
@@ -54,9 +54,14 @@ def train(
     `groups` makes the likelihood a product over independent groups of features: "redshifts" for the first axis of every
     statistic, or a label for each feature. `preset="paper"` gives the scalings, network and schedule of Semelin et al.,
     and one member. `steps` overrides the length of training, and `memory` is the most bytes of rows to hold at once.
+
+    `compressor` is one from `train_compressor`, or the size of one to train here. The networks then see the compressed
+    numbers, and the model still takes the raw features.
     """
     if not isinstance(table, Table):
         raise InputError(f"train needs an l21.Table, got {type(table).__name__}")
+    if statistics is None and isinstance(compressor, Compressor):
+        statistics = list(compressor.shapes)
     names = table.check_names(statistics)
     is_posterior = choose("target", target, {"likelihood": False, "posterior": True})
     is_flow = choose("density", density, {"mixture": False, "flow": True})
@@ -69,10 +74,16 @@ def train(
     components = None if components is None else whole_number("components", components)
     seed, threads, weights = resolve_seed(seed), thread_count(threads), _score_weights(table, score_weight, is_paper)
     steps = None if steps is None else whole_number("steps", steps)
-    shapes = {name: table.shapes[name] for name in names}
-    labels = group_labels(shapes, groups)
+    if compressor is not None and groups is not None:
+        raise InputError("a compressor mixes all the features, so they cannot be in independent groups as well")
     table = drawn_from_prior(table) if is_posterior else table
     folds, fitted = validation_folds(len(table), members, seed)
+    raw, statistics = table, names
+    if compressor is not None:
+        compressor, table = compress_for_training(raw, names, compressor, folds, memory=memory, seed=seed)
+        names = table.names
+    shapes = {name: table.shapes[name] for name in names}
+    labels = group_labels(shapes, groups)
 
     with threadpool_limits(1):  # The members have the threads, and BLAS would round differently on more.
         inputs, sample = network_inputs(table.prior, table.theta[fitted]), read_sample(table, names, fitted)
@@ -112,7 +123,7 @@ def train(
     held_out = [(table.theta[fold], fit.validation[1][:, 0]) for fold, fit in zip(folds, fits, strict=True)]
     temperature = 1.0 if is_paper or is_posterior else fit_temperature(table.prior, networks, held_out, seed, threads)
     training = {
-        "statistics": names,
+        "statistics": statistics,
         "target": target,
         "density": density,
         "form": fits[0].architecture.name,
@@ -130,19 +141,8 @@ def train(
         "seed": seed,
     }
     settings = table.settings | {"training": training}
-    return Model(table.prior, shapes, scaling, networks, temperature, coverage, table.theta, history, settings)
-
-
-def validation_folds(simulations: int, members: int, seed: int) -> tuple[list[Array], Array]:
-    """Each member's tenth of the simulations, and simulations that are in no fold, to fit the scaling on."""
-    if simulations < _FEWEST_SIMULATIONS:
-        raise InputError(f"training needs at least {_FEWEST_SIMULATIONS} simulations, got {simulations}")
-    order = stream(seed, "folds").permutation(simulations)
-    size = min(max(simulations // 10, 2), _LARGEST_FOLD)
-    pool = min(members * size, simulations // 2)  # Past half of the simulations, the folds start to overlap.
-    starts = np.arange(members) * pool // members
-    folds = [np.sort(order[(start + np.arange(size)) % pool]) for start in starts]
-    return folds, np.sort(order[pool:][:_MOST_FOR_SCALING])
+    model = Model(table.prior, shapes, scaling, networks, temperature, coverage, table.theta, history, settings)
+    return model if compressor is None else behind_compressor(model, compressor, raw)
 
 
 def _score_weights(table: Table, score_weight: float | None, is_paper: bool) -> Sequence[float]:

@@ -11,13 +11,14 @@ _CLASSES = {
     "suite": "l21.cubes.suite:Suite",
     "table": "l21.core.table:Table",
     "model": "l21.estimators.model:Model",
+    "compressor": "l21.estimators.compressor:Compressor",
     "posterior": "l21.sampling.posterior:Posterior",
     "evaluation": "l21.diagnostics.evaluation:Evaluation",
 }
 
 
 def load(path: PathLike, kind: str | None = None) -> Any:
-    """The Suite, Table, Model, Posterior or Evaluation that `save` wrote to `path`. With `kind`, no other."""
+    """The Suite, Table, Model, Posterior or other record that `save` wrote to `path`. With `kind`, no other."""
     with open_record(path, kind) as file:
         kind = record_kind(file)
     module, name = choose("kind of file", kind, _CLASSES).split(":")

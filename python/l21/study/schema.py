@@ -79,6 +79,7 @@ class Train(Section):
     target: Literal["likelihood", "posterior"] | None = None
     density: Literal["mixture", "flow"] | None = None
     score_weight: Annotated[float, Field(ge=0)] | None = None
+    compressor: Count | None = None
     members: Count | None = None
     components: Count | None = None
     steps: Count | None = None

@@ -1,0 +1,92 @@
+"""Training a compressor on a table, and joining one to a model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from l21.core.checks import Array, InputError, positive_number, whole_number
+from l21.core.streams import resolve_seed, stream
+from l21.core.table import Table
+from l21.estimators.compressor import CompressedScaling, Compressor
+from l21.estimators.coverage import Coverage
+from l21.estimators.features import group_labels
+from l21.estimators.folds import validation_folds
+from l21.estimators.model import Model
+from l21.estimators.normal_map import NormalMap
+from l21.estimators.posterior_rows import PosteriorRows
+from l21.estimators.rows import read_sample
+from l21.estimators.scalers import fit_scaling
+from l21.estimators.scaling import Scaling, network_inputs
+from l21.estimators.schedule import default_schedule
+
+_FEWEST_SIMULATIONS, _MANY_SIMULATIONS = 20, 20_000
+_MOST_STEPS = 8000
+_MOST_FOR_COVERAGE = 8192
+
+
+def train_compressor(
+    table: Table,
+    statistics: str | Sequence[str] | None = None,
+    *,
+    size: int | None = None,
+    steps: int | None = None,
+    memory: float = 2**29,
+    seed: int | None = None,
+) -> Compressor:
+    """Learn the `size` numbers, by default one a parameter, that have the most mutual information with theta.
+
+    `steps` overrides the length of training, and `memory` is the most bytes of the table to hold at once.
+    """
+    if not isinstance(table, Table):
+        raise InputError(f"train_compressor needs an l21.Table, got {type(table).__name__}")
+    names, seed = table.check_names(statistics), resolve_seed(seed)
+    size = len(table.prior.names) if size is None else whole_number("size", size)
+    steps = min(1000 + len(table) // 4, _MOST_STEPS) if steps is None else whole_number("steps", steps)
+    shapes, memory = {name: table.shapes[name] for name in names}, int(positive_number("memory", memory))
+    (fold,), fitted = validation_folds(len(table), 1, seed)
+    schedule = default_schedule(len(table) - len(fold), table.realisations, steps)
+    is_large = len(table) >= _MANY_SIMULATIONS
+    schedule = replace(schedule, simulations=256 // schedule.realisations) if is_large else schedule
+
+    with threadpool_limits(1):
+        inputs, sample = network_inputs(table.prior, table.theta[fitted]), read_sample(table, names, fitted)
+        scaling = fit_scaling(inputs, sample, shapes, table.scalings, group_labels(shapes, None))
+        if size > len(scaling.kept):
+            raise InputError(f"size must be at most the {len(scaling.kept)} features that vary freely, got {size}")
+        rows = PosteriorRows(table, names, scaling, fitted, memory)
+        from l21.estimators.compressor_fitting import fit_encoder  # TensorFlow is slow to load.
+
+        width = max(96 if is_large else 32, 2 * size)
+        matrices, log_q = fit_encoder(rows, fold, size, width, schedule, stream(seed, "compressor"))
+    information = float(log_q.mean() - NormalMap(table.prior).to_normal(table.theta[fold])[1].mean())
+    made = {"statistics": names, "size": size, "steps": schedule.steps, "simulations": len(table), "seed": seed}
+    settings = table.settings | {"compression": made}
+    return Compressor(table.prior, shapes, scaling, matrices, table.theta, information, settings)
+
+
+def compress_for_training(
+    table: Table, names: list[str], given: Compressor | int, folds: list[Array], **options: Any
+) -> tuple[Compressor, Table]:
+    """The compressor that `train` was given, or a new one of that size that never saw `folds`, and its table."""
+    if not isinstance(given, Compressor):
+        if len(table) < _FEWEST_SIMULATIONS:
+            raise InputError(f"compressor={given} needs at least {_FEWEST_SIMULATIONS} simulations, got {len(table)}")
+        rest = table.subset(np.setdiff1d(np.arange(len(table)), np.concatenate(folds)))
+        compressor = train_compressor(rest, names, size=whole_number("compressor, unless trained,", given), **options)
+        return compressor, compressor.compress(table, check_unseen=False)
+    if names != list(given.shapes):
+        raise InputError(f"the compressor takes the statistics {list(given.shapes)}, got {names}")
+    return given, given.compress(table)
+
+
+def behind_compressor(model: Model, compressor: Compressor, table: Table) -> Model:
+    """`model`, trained on the compressed `table`, as one that takes the raw features."""
+    scaling = CompressedScaling(compressor, cast(Scaling, model.scaling))
+    some = np.arange(0, len(table), len(table) // _MOST_FOR_COVERAGE + 1)
+    seen = scaling.standardised(read_sample(table, list(compressor.shapes), some))
+    ranges = Coverage.fit(seen.reshape(-1, seen.shape[-1]), np.zeros(1))
+    coverage = replace(model.coverage, low=ranges.low, high=ranges.high)
+    return replace(model, shapes=compressor.shapes, scaling=scaling, coverage=coverage)

@@ -1,0 +1,22 @@
+"""Which simulations each network validates on."""
+
+import numpy as np
+
+from l21.core.checks import Array, InputError
+from l21.core.streams import stream
+
+_FEWEST_SIMULATIONS = 10
+_LARGEST_FOLD = 1000
+_MOST_FOR_SCALING = 8192
+
+
+def validation_folds(simulations: int, members: int, seed: int) -> tuple[list[Array], Array]:
+    """Each member's tenth of the simulations, and simulations that are in no fold, to fit the scaling on."""
+    if simulations < _FEWEST_SIMULATIONS:
+        raise InputError(f"training needs at least {_FEWEST_SIMULATIONS} simulations, got {simulations}")
+    order = stream(seed, "folds").permutation(simulations)
+    size = min(max(simulations // 10, 2), _LARGEST_FOLD)
+    pool = min(members * size, simulations // 2)  # Past half of the simulations, the folds start to overlap.
+    starts = np.arange(members) * pool // members
+    folds = [np.sort(order[(start + np.arange(size)) % pool]) for start in starts]
+    return folds, np.sort(order[pool:][:_MOST_FOR_SCALING])
