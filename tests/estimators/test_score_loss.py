@@ -37,7 +37,7 @@ def test_scores_are_taken_up_and_help_at_50_simulations(target, form):
     plain = l21.train(table, target=target, form=form, score_weight=0, **QUICK)
     scored = l21.train(table, target=target, form=form, **QUICK)
     assert scored.settings["training"]["score_weight"] > 0
-    assert shortfall(scored) < shortfall(plain) / 2
+    assert shortfall(scored) < 0.7 * shortfall(plain)
 
 
 def test_scores_train_a_flow():

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import l21
+from l21.cli.app import main
 
 PRIOR = l21.Prior({"a": (0, 10), "b": stats.norm(100, 20)}, [({"a": 10, "b": 1}, 110, None)])
 NOISE = np.array([1.0, 8.0])
@@ -118,6 +119,27 @@ def test_a_posterior_model_refuses_what_only_a_likelihood_has(model):
         model.log_likelihood([5, 100], [5, 100])
     with pytest.raises(l21.InputError, match="takes no walkers"):
         model.infer([5, 100], walkers=64)
+
+
+def test_the_commands_and_the_study_file_take_a_target_and_a_density(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    noisy_table(1500, seed=1).save("table.h5")
+    np.save("x.npy", [5, 100])
+    (tmp_path / "study.toml").write_text(
+        'table = "table.h5"\n[train]\ntarget = "posterior"\ndensity = "flow"\nmembers = 1\nsteps = 200\n'
+        "[evaluate]\ntest = 100\ndraws = 50"
+    )
+    for line in (
+        "train table.h5 --target posterior --density flow --members 1 --steps 200 --out model.h5",
+        "infer model.h5 x.npy --out posterior",
+        "run study.toml --out study",
+    ):
+        with pytest.raises(SystemExit) as end:
+            main(line.split())
+        assert end.value.code == 0
+    for path in ("posterior/posterior.h5", "study/evaluation-x.h5"):
+        training = l21.load(path).settings["training"]
+        assert (training["target"], training["density"]) == ("posterior", "flow")
 
 
 def test_a_flow_learns_a_likelihood_with_two_modes():
