@@ -7,6 +7,8 @@ import numpy as np
 from l21.core.checks import Array, InputError, positive_number
 from l21.core.streams import resolve_seed, stream
 
+FEWEST_SIMULATIONS = 10  # to train on
+
 
 def split_simulations(count: int, test: float, seed: int | None) -> tuple[Array, Array]:
     """The sorted indices to keep and to hold out. `test` is a share below 1, or a whole number of simulations."""
@@ -16,6 +18,21 @@ def split_simulations(count: int, test: float, seed: int | None) -> tuple[Array,
         raise InputError(f"test={test} holds out {held_out} of {count} simulations, which leaves none to train on")
     order = stream(resolve_seed(seed), "split").permutation(count)
     return np.sort(order[held_out:]), np.sort(order[:held_out])
+
+
+def repeat_labels(theta: Array) -> Array:
+    """A number for each row, in order of first appearance, that rows with equal theta share.
+
+    Such rows may be one simulation listed once for each realisation, so no split may part them. Too few distinct theta
+    to split at all are taken as independent simulations.
+    """
+    _, first, labels = np.unique(theta, axis=0, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[labels.ravel()] if len(first) >= FEWEST_SIMULATIONS else np.arange(len(theta))
+
+
+def rows_with(labels: Array, chosen: Array) -> Array:
+    """The rows that have one of the chosen labels."""
+    return np.flatnonzero(np.isin(labels, chosen))
 
 
 def simulation_indices(count: int, chosen: Array | slice | list[int]) -> Array:

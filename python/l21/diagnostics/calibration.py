@@ -176,6 +176,10 @@ def _faults(result: Calibration) -> list[str]:
     ways: defaultdict[str, list[str]] = defaultdict(list)
     for column, name in enumerate(result.names):
         bias, width = result.bias[column], result.width[column]
+        if failed["bias"][column] and np.mean(result.ranks[:, column] == (0 if bias > 0 else result.draws)) > 0.5:
+            # Most truths lie beyond every draw, where ranks measure neither the distance nor the width.
+            ways[f"lie too {'high' if bias > 0 else 'low'}"].append(f"{name} (by over {abs(bias):.1f} sigma)")
+            continue
         if failed["bias"][column]:
             size = f"{abs(bias):.2f} ± {result.bias_error[column]:.2f} sigma"
             ways[f"lie too {'high' if bias > 0 else 'low'}"].append(f"{name} (by {size})")

@@ -7,6 +7,7 @@ import numpy as np
 
 from l21.core.checks import InputError, whole_number
 from l21.core.progress import progress
+from l21.core.splitting import repeat_labels
 from l21.core.streams import resolve_seed, stream
 from l21.core.table import Table
 from l21.diagnostics.evaluation import DRAWS, Evaluation, evaluate, require_table
@@ -30,10 +31,12 @@ def cross_validate(
     from l21.estimators.training import train
 
     seed, names = resolve_seed(seed), require_table(table).check_names(statistics)
-    if whole_number("folds", folds, least=2) > len(table):
-        raise InputError(f"{len(table)} simulations cannot be cut into {folds} folds")
+    labels = repeat_labels(table.theta)
+    count = labels.max() + 1
+    if whole_number("folds", folds, least=2) > count:
+        raise InputError(f"{count} simulations cannot be cut into {folds} folds")
     whole_number("draws", draws, least=2)
-    fold_of = stream(seed, "folds").permutation(len(table)) % folds
+    fold_of = stream(seed, "folds").permutation(count)[labels] % folds
     parts = []
     with progress("Cross-validating", folds, "folds") as bar:
         for fold in range(folds):

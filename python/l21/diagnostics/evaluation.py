@@ -125,7 +125,8 @@ def evaluate(
     _check_fit(model, table)
     _check_unseen(model, table)
     posterior = model.infer(table.observations(model.statistics, seed=seed), draws=draws, seed=seed, **sampling)
-    log_posterior = model.log_posterior(table.theta, posterior)
+    extra = {key: value for key, value in sampling.items() if key == "extra_log_likelihood"}
+    log_posterior = model.log_posterior(table.theta, posterior, **extra)
     settings = posterior.settings | {"evaluation": {"seed": seed, "cases": len(table), "draws": draws}}
     return Evaluation(posterior, table.theta, log_posterior, model.statistics, settings)
 

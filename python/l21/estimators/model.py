@@ -143,7 +143,8 @@ class Model:
             given = x.x if isinstance(x, Posterior) else x
             if given is None:
                 raise InputError("this Posterior does not hold its observations: pass them in its place")
-            return _log_mean(self._tempered(theta, given)) + self.prior.log_prob(np.atleast_1d(theta))
+            theta, given = self._rows(theta, given)
+            return _log_mean(self._tempered(theta, given)) + self.prior.log_prob(theta)
         posterior, evidence = x, getattr(x, "member_log_evidence", None)
         if (
             not isinstance(posterior, Posterior)
@@ -155,6 +156,8 @@ class Model:
                 "with a likelihood model or an extra_log_likelihood, log_posterior needs the Posterior that its own "
                 "infer(x) returned"
             )
+        if to_json(posterior.settings.get("training")) != to_json(self.settings.get("training")):
+            raise InputError("this Posterior came from another model: log_posterior needs one from this model's infer")
         if _drawn_with_extra(posterior) and extra_log_likelihood is None:
             raise InputError("this posterior was drawn with an extra_log_likelihood: pass the same one here")
         theta = np.atleast_2d(finite_array("theta", theta))
@@ -218,11 +221,16 @@ class Model:
             raise InputError(f"x must have shape (observations, features) or (features,), got {values.shape}")
         return values
 
-    def _tempered(self, theta: ArrayLike, x: Observations) -> Array:
-        """(..., members): the values of `likelihoods`, row by row."""
+    def _rows(self, theta: ArrayLike, x: Observations) -> tuple[Array, Array]:
+        """Both checked. A table's theta (simulations, parameters) lines up with the first axis of its features."""
         theta, x, names = np.atleast_1d(finite_array("theta", theta)), as_features(x, self.shapes), self.prior.names
         if theta.shape[-1] != len(names):
             raise InputError(f"theta's last axis must hold {', '.join(names)}, got shape {theta.shape}")
+        return theta[:, None] if (theta.ndim, x.ndim) == (2, 3) and len(theta) == len(x) else theta, x
+
+    def _tempered(self, theta: ArrayLike, x: Observations) -> Array:
+        """(..., members): the values of `likelihoods`, row by row."""
+        (theta, x), names = self._rows(theta, x), self.prior.names
         try:
             shape = np.broadcast_shapes(theta.shape[:-1], x.shape[:-1])
         except ValueError:

@@ -12,6 +12,7 @@ from l21.estimators.features import Shapes, runs_of
 from l21.estimators.scaling import Scaling
 
 _MOST_TERMS = 130
+_WILD = 1000  # ranges between the quartiles
 _REDUNDANT = 1e-6  # of a feature's spread: about the rounding of float32
 
 
@@ -32,13 +33,20 @@ def fit_scaling(inputs: Array, x: Array, shapes: Shapes, kinds: Mapping[str, str
             scaling.exponent[runs[:, 1:]] = 1 if kinds[name] == "ratios" else np.arange(3, runs.shape[1] + 2) / 2
     warped = scaling.warped(rows)
     low, centre, high = np.quantile(warped, [0.02, 0.5, 0.98], axis=0)
+    # Where more than 2% of the values are wild, the quartiles say where the rest lie.
+    first, third = np.quantile(warped, [0.25, 0.75], axis=0)
+    wild = (third > first) & (high - low > _WILD * (third - first))
+    low = np.where(wild, np.maximum(low, first - 3 * (third - first)), low)
+    high = np.where(wild, np.minimum(high, third + 3 * (third - first)), high)
     spread = np.where(high > low, high - low, np.ptp(warped, axis=0)) / 4
     scaling = _standardising(scaling, rows, centre, spread, groups)
     scaling = replace(scaling, reach=np.maximum(high - centre, centre - low) / scaling.spread + 2)
 
     y = scaling.standardised(x)
     scatter = _scatter(inputs, y)
-    kept = [_independent(y, scaling.kept[groups[scaling.kept] == group]) for group in np.unique(groups[scaling.kept])]
+    members = [scaling.kept[groups[scaling.kept] == group] for group in np.unique(groups[scaling.kept])]
+    # A linear relation may hold as the features came, or only once they are scaled.
+    kept = [_independent(y, _independent(rows, features)) for features in members]
     # Halfway between unit spread and unit scatter, so that weight decay is neither blind to precision nor ruled by it.
     gain = scatter**-0.5
     return replace(scaling, gain=gain, kept=np.concatenate(kept), scatter=scatter, jitter=_jitter(y[:, 0], scatter))
@@ -106,9 +114,12 @@ def _independent(y: Array, features: Array) -> Array:
     rows = y.reshape(-1, y.shape[-1])[:, features]
     if len(rows) < len(features) + 10:
         return features
-    rows = rows - rows.mean(axis=0)
+    rows = rows - np.median(rows, axis=0)
+    sizes = np.array([np.median(np.abs(column[column != 0])) for column in rows.T])
+    rows = np.column_stack([np.ones(len(rows)), rows / sizes])
+    rows /= np.abs(rows).max(axis=1, keepdims=True)  # or one wild row would make every column look alike
     novelty = np.abs(np.diag(np.linalg.qr(rows, mode="r"))) / np.linalg.norm(rows, axis=0)
-    return features[novelty > _REDUNDANT]
+    return features[novelty[1:] > _REDUNDANT]
 
 
 def _jitter(y: Array, scatter: Array) -> Array:

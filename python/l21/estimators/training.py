@@ -11,11 +11,12 @@ from l21.core.chunks import thread_count
 from l21.core.streams import resolve_seed
 from l21.core.table import Table
 from l21.estimators.candidates import candidates
+from l21.estimators.cautions import cautions
 from l21.estimators.compression import behind_compressor, compress_for_training
 from l21.estimators.compressor import Compressor
 from l21.estimators.coverage import Coverage
-from l21.estimators.features import Groups, feature_names, group_labels, listed
-from l21.estimators.folds import validation_folds
+from l21.estimators.features import Groups, feature_names, group_labels
+from l21.estimators.folds import folds_of
 from l21.estimators.model import Model
 from l21.estimators.posterior_rows import PosteriorRows, drawn_from_prior
 from l21.estimators.rows import Rows, read_sample
@@ -77,7 +78,7 @@ def train(
     if compressor is not None and groups is not None:
         raise InputError("a compressor mixes all the features, so they cannot be in independent groups as well")
     table = drawn_from_prior(table) if is_posterior else table
-    folds, fitted = validation_folds(len(table), members, seed)
+    folds, fitted = folds_of(table.theta, members, seed)
     raw, statistics = table, names
     if compressor is not None:
         compressor, table = compress_for_training(raw, names, compressor, folds, memory=memory, seed=seed)
@@ -100,8 +101,8 @@ def train(
             components=components,
             is_paper=is_paper,
         )
-        if ignored:
-            warnings.warn(f"ignoring features that are constant or repeat others: {listed(ignored)}", stacklevel=2)
+        for caution in cautions(table, shapes, scaling, sample, ignored):
+            warnings.warn(caution, stacklevel=2)
         reader = PosteriorRows if is_posterior else Rows
         rows = reader(table, names, scaling, fitted, int(positive_number("memory", memory)))
         if any(weights):

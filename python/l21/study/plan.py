@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from l21.core.checks import InputError
-from l21.core.splitting import split_simulations
+from l21.core.splitting import FEWEST_SIMULATIONS, split_simulations
 from l21.core.table import Table
 from l21.cubes.readers.geometry import REDSHIFT_TOLERANCE
 from l21.cubes.suite import Suite
@@ -20,7 +20,6 @@ from l21.study.steps import Simulating, Summarizing
 
 # Below this many simulations, a held-out tenth is too few cases to judge calibration on.
 SMALL_SUITE = 3000
-FEWEST_SIMULATIONS = 10
 _FEWEST_FOR_A_CURVE = 5 * FEWEST_SIMULATIONS
 
 
