@@ -29,7 +29,8 @@ def table(path, seed, realisations, **points):
 
 def show(title, model, test):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*spread")  # the interior points are not draws from the prior
+        # The interior points are no draws from the prior, and are new simulations of parameters that the grid has.
+        warnings.filterwarnings("ignore", message=".*(spread|parameters of a training simulation)")
         print(f"\n## {title}\n\n{l21.evaluate(model, test, seed=1)}", flush=True)
 
 
