@@ -1,7 +1,7 @@
 # Each target does its own set-up, in .venv. It needs Python 3.11 or later and a C++20 compiler.
 PYTHON ?= python3
 TESTS ?=
-KERNEL_TESTS ?= $(wildcard tests/cubes tests/instrument tests/statistics)
+KERNEL_TESTS ?= $(wildcard tests/cubes tests/instrument tests/statistics tests/sampling tests/estimators/test_network.py)
 # The scripts that measure speed are those that use the harness.
 BENCHMARKS ?= $(shell grep -lE '^(from|import) timing' benchmarks/*.py)
 

@@ -52,7 +52,7 @@ def build_marginal(name: str, description: list[float] | dict[str, Any]) -> Any:
     import scipy.stats
 
     keywords = dict(description)
-    family: Any = getattr(scipy.stats, str(keywords.pop("distribution", None)), None)
+    family: Any = getattr(scipy.stats, str(keywords.pop("distribution", "")), "")
     if not isinstance(family, scipy.stats.rv_continuous):
         raise InputError(f"the prior of {name!r} must name a continuous distribution of scipy.stats: {description}")
     try:

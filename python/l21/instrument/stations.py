@@ -74,8 +74,8 @@ def _read_file(path: Path, coordinates: str | None) -> tuple[Array, str | None]:
             columns = [places[0] for places in found if places]
             if any(words[i] & {"rad", "radians", "ft", "feet", "lambda", "ns"} for i in columns):
                 raise InputError(f"{path} must be in metres, km or degrees, got the columns {table.names}")
-            values = [table.values(i) * (1e3 if "km" in words[i] else 1) for i in columns]
-            return np.stack(values, axis=1), kind or coordinates
+            converted = [table.values(i) * (1e3 if "km" in words[i] else 1) for i in columns]
+            return np.stack(converted, axis=1), kind or coordinates
     raise InputError(
         f"the header of {path} must name east and north, x and y, or longitude and latitude: {table.names}"
     )
