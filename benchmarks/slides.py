@@ -1,0 +1,127 @@
+"""Zeghal et al. (2022) again: what scores are worth on Lotka-Volterra, against the number of simulations.
+
+    python benchmarks/slides.py FOLDER
+
+The folder keeps the results and the figure, and a second run carries on from them. Every seed has its own simulations,
+and all share the observations. As in the slides, a model is one network on 4 numbers from a compressor trained on
+100,000 simulations of its own. Every model stops early, and chooses the weight of the scores, within its budget.
+"""
+
+import argparse
+import functools
+import itertools
+import warnings
+from pathlib import Path
+
+import timing
+
+# isort: split
+import numpy as np
+import scipy.stats
+from ledger import Ledger, mean_and_error
+from matplotlib.figure import Figure
+from sklearn.neural_network import MLPClassifier
+
+import l21
+from l21.simulators.lotka_volterra import LOG_START, START_WIDTH
+
+DRAWS, CASES, OBSERVATIONS = 3000, 100, 3
+TARGETS = {"posterior": "C0", "likelihood": "C1"}
+
+
+@functools.cache
+def compressor_for(prior: str, folder: Path):
+    path = folder / f"compressor-{prior}.h5"
+    if not path.exists():
+        table = l21.LotkaVolterra(prior).simulate(100_000, seed=1001, scores=False, threads=1)
+        l21.train_compressor(table, seed=1).save(path)
+    return l21.load(path)
+
+
+@functools.cache
+def test_table(prior: str) -> l21.Table:
+    return l21.LotkaVolterra(prior).simulate(CASES, seed=1000, scores=False)
+
+
+@functools.cache
+def reference(prior: str, case: int) -> np.ndarray:
+    """Draws from the exact posterior of all 20 numbers: the rates and the start are sampled together."""
+    simulator, x = l21.LotkaVolterra(prior), test_table(prior)["x"][case, 0]
+    start = scipy.stats.lognorm(START_WIDTH, scale=np.exp(LOG_START))
+    joint = l21.Prior(simulator.prior.describe()["parameters"] | {"prey": start, "predators": start})
+    with warnings.catch_warnings(action="error"):
+        posterior = l21.sample(
+            lambda p: simulator.log_likelihood(p[:, :4], x, p[:, 4:]), joint, DRAWS, seed=1, threads=1
+        )
+    return posterior.samples[0, :, :4]
+
+
+def quick_c2st(exact: np.ndarray, draws: np.ndarray) -> float:
+    """sbibm's classifier, but trained once on half of the draws, and stopped early. 0.5 is perfect."""
+    points = (np.concatenate([exact, draws]) - exact.mean(axis=0)) / exact.std(axis=0)
+    labels = np.repeat([0, 1], [len(exact), len(draws)])
+    fit, test = np.array_split(np.random.default_rng(1).permutation(len(points)), 2)
+    classifier = MLPClassifier(
+        (40, 40), learning_rate_init=0.005, early_stopping=True, n_iter_no_change=15, max_iter=500, random_state=1
+    )
+    return float(classifier.fit(points[fit], labels[fit]).score(points[test], labels[test]))
+
+
+def measure(folder: Path, *, prior, budget, seed, target, scores, density, members) -> dict[str, float]:
+    table, test = l21.LotkaVolterra(prior).simulate(budget, seed=seed, scores=scores), test_table(prior)
+    options = {"target": target, "density": density, "members": members, "seed": seed, "threads": 1}
+    model = l21.train(table, compressor=compressor_for(prior, folder), **options)
+    with warnings.catch_warnings(action="ignore"):  # Some cases lie outside so few simulations, and count all the same.
+        draws = model.infer(test["x"][:OBSERVATIONS, 0], DRAWS, seed=1, threads=1).samples
+        held_out = l21.evaluate(model, test, draws=50, seed=1, threads=1).log_posterior
+    return {
+        "c2st": float(np.mean([quick_c2st(reference(prior, case), own) for case, own in enumerate(draws)])),
+        "log_posterior": float(held_out.mean()),
+        "weight": model.settings["training"]["score_weight"],
+    }
+
+
+def report(ledger: Ledger, given: argparse.Namespace) -> None:
+    figure = Figure((4.5 * len(given.priors), 5.2), layout="constrained")
+    panels = figure.subplots(2, len(given.priors), sharex=True, squeeze=False)
+    for prior, column in zip(given.priors, panels.T, strict=True):
+        test = test_table(prior)
+        print(f"\n{prior} prior: its own log density is {test.prior.log_prob(test.theta).mean():.2f}")
+        for key, panel in zip(("c2st", "log_posterior"), column, strict=True):
+            print(f"\n| {key} | {' | '.join(map(str, given.budgets))} |\n{'|---' * (len(given.budgets) + 1)}|")
+            for (target, colour), scores in itertools.product(TARGETS.items(), (False, True)):
+                common = {"prior": prior, "target": target, "scores": scores, **given.model}
+                rows = [ledger.rows(budget=budget, **common)[: given.seeds] for budget in given.budgets]
+                points = [mean_and_error([row[key] for row in seeds]) for seeds in rows]
+                label, style = target + " + scores" * scores, "o-" if scores else "s--"
+                panel.errorbar(given.budgets, *np.transpose(points), fmt=style, color=colour, ms=4, label=label)
+                print(f"| {label} | {' | '.join(f'{mean:.3f} ± {error:.3f}' for mean, error in points)} |")
+        column[0].set(title=f"{prior} prior", ylabel="C2ST (0.5 is perfect)", ylim=(0.5, 1))
+        column[1].set(xlabel="simulations", ylabel="held-out log posterior", xscale="log")
+        column[1].set_xticks(given.budgets, map(str, given.budgets))
+        column[1].minorticks_off()
+    panels[0, 0].legend(frameon=False)
+    figure.savefig(given.folder / "scores-lotka-volterra.png", dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--priors", nargs="+", default=["tight", "wide"])
+    parser.add_argument("--budgets", type=int, nargs="+", default=[50, 200, 800])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--density", default="flow")
+    parser.add_argument("--members", type=int, default=1)
+    given = parser.parse_args()
+    given.model = {"density": given.density, "members": given.members}
+    ledger = Ledger(given.folder / "slides.jsonl")
+    grid = {"prior": given.priors, "budget": given.budgets, "seed": range(given.seeds), "target": TARGETS}
+    for *values, scores in itertools.product(*grid.values(), (False, True)):
+        key = dict(zip(grid, values, strict=True))
+        ledger.fill(functools.partial(measure, given.folder), **key, scores=scores, **given.model)
+    print(f"\n{timing.hardware()}")
+    report(ledger, given)
+
+
+if __name__ == "__main__":
+    main()
