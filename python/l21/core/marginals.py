@@ -33,10 +33,11 @@ def describe_marginal(name: str, given: Any) -> list[float] | dict[str, Any]:
     if hasattr(given, "dist"):
         import scipy.stats
 
-        if type(getattr(scipy.stats, given.dist.name, None)) is not type(given.dist):
+        family = str(given.dist.name)
+        if type(getattr(scipy.stats, family, None)) is not type(given.dist):
             raise InputError(f"the prior of {name!r} must be one of scipy.stats' own distributions, so it can be saved")
         keywords = {key: float(value) for key, value in given.kwds.items()}
-        return {"distribution": given.dist.name, "args": [float(value) for value in given.args], **keywords}
+        return {"distribution": family, "args": [float(value) for value in given.args], **keywords}
     if not isinstance(given, tuple | list | np.ndarray) or len(given) != 2:
         raise InputError(f"the prior of {name!r} must be (low, high) or a frozen SciPy distribution, got {given!r}")
     low, high = finite_array(f"the prior of {name!r}", given).tolist()
