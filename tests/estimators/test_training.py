@@ -180,7 +180,7 @@ def test_batches_pass_once_through_the_training_rows_with_their_own_theta():
     table = l21.Table(theta, {"x": np.arange(2000.0).reshape(100, 20, 1)}, prior=SQUARE)
     rows = Rows(table, ["x"], Scaling.identity(1), np.arange(100), 2**30)
     batches = Batches(rows, np.arange(10), paper_schedule(90, 20, steps=450), np.random.default_rng(1))
-    drawn = [batches.draw(window) for window in rows.windows(30, threads=1)]
+    drawn = [batches.draw(window, with_scores=False) for window in rows.windows(30, threads=1)]
     inputs, y = (np.concatenate(part) for part in zip(*drawn, strict=True))
     np.testing.assert_array_equal(np.sort(y, axis=None), np.arange(200, 2000))
     np.testing.assert_array_equal(inputs, rows.theta[y[..., 0, 0].astype(int) // 20])
