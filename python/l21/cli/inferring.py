@@ -150,10 +150,11 @@ def _check_noise_level(model: Any, cubes: Array, go_on: bool) -> None:
     from l21.statistics.observing import Setup
 
     setup = Setup.of(model)
-    mismatch = setup.noise_mismatch(cubes)
+    measured = setup.noise_levels(cubes)
+    mismatch = setup.noise_mismatch(measured)
     if mismatch and not go_on:
         raise InputError(f"{mismatch}; --any-noise-level goes on all the same")
-    levels = [f"{level:.3f} ± {error:.3f}" for level, error in setup.noise_levels(cubes) if np.isfinite(error)]
+    levels = [f"{level:.3f} ± {error:.3f}" for level, error in measured if np.isfinite(error)]
     log.info(f"Noise level over the model's: {', '.join(levels)}" if levels else "The noise level was not checked")
 
 

@@ -46,7 +46,12 @@ class Measurer:
                 checkpoint()
                 noises = noise(slice(first + span.start, first + span.stop))
                 batches.append([add_noise(noises) for add_noise in prepared])
-        return [np.concatenate(parts, axis=1) for parts in zip(*batches, strict=True)]
+        return join_runs(batches)
+
+
+def join_runs(runs: list[list[Array]]) -> list[Array]:
+    """Each statistic's runs of realisations, end to end."""
+    return [np.concatenate(parts, axis=1) for parts in zip(*runs, strict=True)]
 
 
 def responses(telescope: Telescope | None, box: Box, redshifts: Iterable[float]) -> list[Response | None]:

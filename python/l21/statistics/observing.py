@@ -65,9 +65,8 @@ class Setup:
         pairs = zip(cubes, self.redshifts, strict=True)
         return [measure_noise_level(cube, self.box, self.telescope.response(self.box, z)) for cube, z in pairs]
 
-    def noise_mismatch(self, cubes: Array) -> str | None:
-        """In words, if one observation's noise is plainly not the model's."""
-        levels = self.noise_levels(cubes)
+    def noise_mismatch(self, levels: list[tuple[float, float]]) -> str | None:
+        """In words, if one observation's `noise_levels` are plainly not the model's."""
         allowed = self.telescope.uncertainty if self.telescope else 0
         if all(abs(level - 1) <= np.hypot(4.5 * error, 3 * allowed) for level, error in levels):
             return None
@@ -113,9 +112,10 @@ def features(
     if added is not None and added.shape != batch.shape:
         raise InputError(f"noise must have the cubes' shape {batch.shape}, got {added.shape}")
     if observed and check_noise:
-        for mismatch in filter(None, map(setup.noise_mismatch, batch[:_CHECKED_OBSERVATIONS])):
-            warnings.warn(mismatch, NoiseLevelWarning, stacklevel=2)
-            break
+        for given in batch[:_CHECKED_OBSERVATIONS]:
+            if mismatch := setup.noise_mismatch(setup.noise_levels(given)):
+                warnings.warn(mismatch, NoiseLevelWarning, stacklevel=2)
+                break
 
     seed, telescope, rows = resolve_seed(seed), None if observed else setup.telescope, []
     views = [

@@ -19,7 +19,7 @@ from l21.core.streams import resolve_seed
 from l21.core.table import Table, create_table, statistic_path
 from l21.cubes.suite import Suite
 from l21.instrument.telescope import Telescope
-from l21.statistics.measuring import Measurer, centred, responses
+from l21.statistics.measuring import Measurer, centred, join_runs, responses
 from l21.statistics.noise_sources import DrawnNoise, NoiseBank, suite_key
 from l21.statistics.registry import StatisticLike, resolve_statistics
 from l21.statistics.scores import Scorer
@@ -171,7 +171,7 @@ class _Job:
         chunks = [_Chunk(i, block, z, run) for i, block in enumerate(blocks) for z in redshifts for run in runs]
         with closing(map_chunks(self.measure, chunks, threads)) as results:
             for block in blocks:
-                yield block, self._over_redshifts([_join([next(results) for _ in runs]) for _ in redshifts])
+                yield block, self._over_redshifts([join_runs([next(results) for _ in runs]) for _ in redshifts])
 
     def _over_redshifts(self, by_redshift: list[list[Array]]) -> list[Array]:
         arrays = [np.stack(parts, axis=2) for parts in zip(*by_redshift, strict=True)]
@@ -194,7 +194,7 @@ class _Job:
         if shared.stop > shared.start:
             draw: Any = self.noise.shared(chunk.block, chunk.redshift)
             parts.append(measurer.of_sums(signals, partial(scorer.draw_shared, draw) if scorer else draw, shared))
-        results = _join(parts)
+        results = join_runs(parts)
         for statistic, values in zip(self.measurer.statistics, results, strict=True):
             for simulation in chunk.simulations[~np.isfinite(values).reshape(len(values), -1).all(axis=1)]:
                 raise InputError(f"statistic {statistic.name!r} is not finite for {self._name(simulation, chunk)}")
@@ -217,8 +217,3 @@ class _Job:
 
     def _name(self, simulation: int, chunk: _Chunk) -> str:
         return f"the cube of simulation {simulation} at z = {self.suite.redshifts[chunk.redshift]:g}"
-
-
-def _join(runs: list[list[Array]]) -> list[Array]:
-    """Each statistic's runs of realisations, end to end."""
-    return [np.concatenate(parts, axis=1) for parts in zip(*runs, strict=True)]
